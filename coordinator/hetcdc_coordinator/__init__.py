@@ -1,0 +1,1 @@
+"""The coordinator service: membership, the catalog, and driving jobs. No data passes through it."""

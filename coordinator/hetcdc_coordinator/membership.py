@@ -1,0 +1,126 @@
+"""Which workers are live."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from hetcdc import __version__
+from hetcdc.errors import AlreadyExists, BadState, HetcdcError, NoRoom, Unreachable
+from hetcdc.planning.model import MAX_WORKERS
+from hetcdc.rpc import SILENCE_S
+from hetcdc.rpc.channels import WORKER_CURE, Channels, calling, describe
+from hetcdc.v1.coordinator_pb2 import WorkerInfo
+from hetcdc.v1.storage_pb2 import Peer
+from hetcdc.v1.worker_pb2_grpc import WorkerServiceStub
+
+if TYPE_CHECKING:
+    from hetcdc.v1.worker_pb2_grpc import WorkerServiceAsyncStub
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    def __init__(self, info: WorkerInfo, dataset_ids: Iterable[str], channels: Channels) -> None:
+        self.info = info
+        self.peer = Peer(id=info.id, name=info.name, address=info.address)
+        self.dataset_ids = set(dataset_ids)
+        self.gone = asyncio.Event()
+        self._channels = channels
+
+    @asynccontextmanager
+    async def calls(self) -> AsyncIterator[WorkerServiceAsyncStub]:
+        """Errors from these calls name the worker, and they end at once if the worker is given up."""
+
+        async def interrupt() -> None:
+            await self.gone.wait()
+            scope.reschedule(0)
+
+        stub = WorkerServiceStub(await self._channels.to(self.info.address))
+        try:
+            async with asyncio.timeout(None) as scope:
+                watcher = asyncio.create_task(interrupt())
+                try:
+                    with self.naming_errors(), calling(describe(self.peer), WORKER_CURE):
+                        yield stub
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            raise Unreachable(
+                f"{describe(self.peer)} has died or stopped answering; start it, or try again without it"
+            ) from None
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except HetcdcError as error:
+            named = describe(self.peer) in str(error)
+            raise (error if named else type(error)(f"{error} (on worker {self.info.name})")) from None
+
+
+class Membership:
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
+        self._members: dict[str, Member] = {}
+        self._joined = asyncio.Condition()
+
+    def get(self, worker_id: str) -> Member | None:
+        return self._members.get(worker_id)
+
+    def live(self) -> list[Member]:
+        """In order of name, with w2 before w10."""
+
+        def natural(member: Member) -> str:
+            return re.sub(r"\d+", lambda number: number[0].zfill(20), member.info.name)
+
+        return sorted(self._members.values(), key=natural)
+
+    def require_live(self) -> list[Member]:
+        if not self._members:
+            raise BadState(
+                "the cluster has no live workers; start one with `hetcdc-worker --coordinator HOST:PORT ...`"
+            )
+        return self.live()
+
+    async def wait_for(self, count: int) -> None:
+        async with self._joined:
+            await self._joined.wait_for(lambda: len(self._members) >= count)
+
+    @asynccontextmanager
+    async def joined(self, info: WorkerInfo, dataset_ids: Iterable[str]) -> AsyncIterator[Member]:
+        if info.version != __version__:
+            raise BadState(
+                f"this worker runs hetcdc {info.version}, and the coordinator runs {__version__}; they must match"
+            )
+        member = Member(info, dataset_ids, self._channels)
+        with calling(f"{describe(member.peer)} from the coordinator", WORKER_CURE):
+            health = health_pb2_grpc.HealthStub(await self._channels.to(info.address))
+            await health.Check(health_pb2.HealthCheckRequest(), timeout=SILENCE_S / 2)  # type: ignore[attr-defined]
+        for other in self.live():
+            if other.info.address == info.address:  # that process is no more, or this one could not answer there
+                self._leave(other)
+            elif other.info.id == info.id:
+                raise AlreadyExists(f"{describe(other.peer)} has the same id; its data folder is a copy of this one's")
+            elif other.info.name == info.name:
+                raise AlreadyExists(f"{describe(other.peer)} has the same name; give this one another --name")
+        if len(self._members) >= MAX_WORKERS:
+            raise NoRoom(f"the cluster already has {MAX_WORKERS} workers, which is the most")
+        self._members[info.id] = member
+        log.info("%s has joined", describe(member.peer))
+        try:
+            async with self._joined:
+                self._joined.notify_all()
+            yield member
+        finally:
+            self._leave(member)
+
+    def _leave(self, member: Member) -> None:
+        if self._members.get(member.info.id) is member:
+            del self._members[member.info.id]
+            member.gone.set()
+            log.warning("%s has gone", describe(member.peer))

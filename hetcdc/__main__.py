@@ -1,0 +1,3 @@
+from hetcdc.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The `hetcdc` command. Heavy libraries are imported inside each command, so that `--help` is quick."""
+
+from collections.abc import Callable
+
+from cyclopts import App
+
+from hetcdc.cli import cluster, data, demo, jobs, plan
+from hetcdc.commands import make_app, run_app
+
+
+def main() -> None:
+    app = make_app("hetcdc", "A shuffle engine for clusters with slow networks and unequal machines.")
+    commands: tuple[Callable[..., None], ...] = (
+        demo.demo,
+        data.gen,
+        jobs.sort,
+        data.validate,
+        plan.plan,
+        cluster.put,
+        cluster.get,
+        cluster.ls,
+        cluster.rm,
+        cluster.status,
+    )
+    for order, command in enumerate(commands):
+        app.command(command, sort_key=order)
+    credentials = App("credentials", "Make the certificates that lock a cluster.", sort_key=len(commands))
+    credentials.command(cluster.init)
+    app.command(credentials)
+    run_app(app)

@@ -1,0 +1,181 @@
+"""Commands for a running cluster and its datasets."""
+
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hetcdc.cli.options import ClusterOptions, Json, PlacingOptions, TransferOptions
+from hetcdc.cli.tables import print_table
+from hetcdc.commands import run_until_signalled
+from hetcdc.files.locations import dataset_name, local_path, parse_location
+from hetcdc.sizes import format_size
+
+if TYPE_CHECKING:
+    from hetcdc.client import Client
+    from hetcdc.v1.coordinator_pb2 import DatasetSummary
+    from hetcdc.v1.job_pb2 import Report
+
+
+def with_client[T](cluster: ClusterOptions, work: Callable[[Client], Awaitable[T]]) -> T:
+    from hetcdc.cli import display
+
+    async def run() -> T:
+        async with cluster.connect(show) as client:
+            return await work(client)
+
+    with display.progress() as show:
+        return run_until_signalled(run())
+
+
+def put(
+    name: str,
+    inputs: list[str],
+    /,
+    *,
+    transfer: TransferOptions = TransferOptions(),
+    placing: PlacingOptions = PlacingOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
+) -> None:
+    """Store files on the cluster as a dataset, by default with 3 replicas.
+
+    Parameters
+    ----------
+    name
+        The dataset's name. Jobs read it as dataset:NAME.
+    inputs
+        Files, folders or globs, or file:///PATH on a disk that the workers share.
+    """
+    from hetcdc.cli import display
+
+    dataset, sources, options = (dataset_name(name), [parse_location(text) for text in inputs], placing.message())
+    display.require_writable(transfer.report)
+
+    async def store(client: Client) -> tuple[Report, list[DatasetSummary]]:
+        report = await client.put(dataset, sources, transfer.format or "", options, transfer.overwrite)
+        return report, [summary for summary in await client.datasets() if summary.name == dataset.name]
+
+    report, summaries = with_client(cluster, store)
+    display.write_report(report, transfer.report)
+    print(f"Stored {format_size(report.input_bytes)} as {dataset} in {report.seconds.total:.2f} s")
+    print(
+        f"  replication {report.replication:g} on {report.workers} workers, {format_size(report.store_wire_bytes)} sent"
+    )
+    for summary in summaries if report.input_bytes else ():
+        print(f"  every byte is on at least {summary.least_replicas} worker(s) in {summary.least_zones} zone(s)")
+
+
+def get(name: str, folder: str, /, *, cluster: ClusterOptions = ClusterOptions()) -> None:
+    """Restore a dataset's files, byte for byte.
+
+    Parameters
+    ----------
+    name
+        The dataset.
+    folder
+        A new or empty folder on this machine.
+    """
+    dataset = with_client(cluster, lambda client: client.get(dataset_name(name), local_path(parse_location(folder))))
+    print(
+        f"Fetched {len(dataset.files)} file(s), {format_size(sum(file.size for file in dataset.files))}, into {folder}"
+    )
+
+
+def ls(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions()) -> None:
+    """List the datasets.
+
+    Parameters
+    ----------
+    as_json
+        Print JSON.
+    """
+    from hetcdc.cli import display
+
+    def health(summary: DatasetSummary) -> str:
+        if not summary.under_replicated_bytes:
+            return "healthy"
+        return "under-replicated" if summary.least_replicas else "unavailable"
+
+    summaries = with_client(cluster, lambda client: client.datasets())
+    if as_json:
+        print(json.dumps([display.as_json(summary) for summary in summaries], indent=2))
+        return
+    print_table(
+        ("name", "format", "health", "files", "size", "stored", "replicas"),
+        [
+            (
+                s.name,
+                s.format,
+                health(s),
+                s.files,
+                format_size(s.size_bytes),
+                format_size(s.stored_bytes),
+                s.least_replicas,
+            )
+            for s in summaries
+        ],
+        left=3,
+    )
+
+
+def rm(names: list[str], /, *, cluster: ClusterOptions = ClusterOptions()) -> None:
+    """Remove datasets.
+
+    Parameters
+    ----------
+    names
+        The datasets.
+    """
+
+    async def remove(client: Client) -> None:
+        for dataset in map(dataset_name, names):
+            await client.remove(dataset)
+            print(f"Removed {dataset}")
+
+    with_client(cluster, remove)
+
+
+def status(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions()) -> None:
+    """Show the live workers.
+
+    Parameters
+    ----------
+    as_json
+        Print JSON.
+    """
+    from hetcdc.cli import display
+
+    found = with_client(cluster, lambda client: client.status())
+    if as_json:
+        print(json.dumps(display.as_json(found), indent=2))
+        return
+    print_table(
+        ("worker", "address", "zone", "stored", "capacity", "memory", "cores", "share"),
+        [
+            (
+                w.name,
+                w.address,
+                w.zone or "-",
+                *map(format_size, (w.stored_bytes, w.capacity_bytes, w.memory_bytes)),
+                w.cores,
+                f"{w.reduce_share:g}",
+            )
+            for w in found.workers
+        ],
+        left=3,
+    )
+    print(f"{len(found.workers)} live worker(s); {format_size(found.under_replicated_bytes)} under-replicated")
+
+
+def init(folder: Path, /) -> None:
+    """Make a certificate authority, and the certificate that the cluster's services and clients share.
+
+    Parameters
+    ----------
+    folder
+        Where they go. Pass it to --credentials.
+    """
+    from hetcdc.credentials import create_credentials
+
+    create_credentials(folder)
+    print(f"Wrote credentials to {folder}. Copy ca.crt, tls.crt and tls.key to each machine, and keep ca.key apart.")

@@ -1,0 +1,62 @@
+"""How a worker's `--memory` is shared out."""
+
+import threading
+from dataclasses import dataclass
+
+from hetcdc.errors import BadInput
+from hetcdc.sizes import MIB, format_size
+
+MIN_MEMORY_BYTES = 1_000_000
+CACHED_BYTES = 4 * MIB
+"""Blocks and buckets of about this size are handled within the processor's cache."""
+
+
+def require_memory(memory_bytes: int) -> int:
+    if memory_bytes < MIN_MEMORY_BYTES:
+        raise BadInput(f"--memory must be at least {format_size(MIN_MEMORY_BYTES)}, not {format_size(memory_bytes)}")
+    return memory_bytes
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    memory_bytes: int
+    cores: int
+
+    @property
+    def threads(self) -> int:
+        return max(1, min(self.cores, self.memory_bytes // (32 * MIB)))
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The most that a thread maps or sorts at once. That takes about three times as much memory."""
+        return min(32 * MIB, self.memory_bytes // (8 * self.threads))
+
+    @property
+    def window_bytes(self) -> int:
+        """The most on its way to peers. As much again is queued, and as much is arriving."""
+        return min(16 * MIB, self.memory_bytes // 16)
+
+    @property
+    def segment_bytes(self) -> int:
+        """What is left for keeping segments. The rest of them spill."""
+        return self.memory_bytes - 3 * self.threads * self.chunk_bytes - 3 * self.window_bytes
+
+
+class Budget:
+    """Bytes of memory that several threads and jobs draw on."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self._used_bytes = 0
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            fits = self._used_bytes + size <= self.limit_bytes
+            if fits:
+                self._used_bytes += size
+            return fits
+
+    def give_back(self, size: int) -> None:
+        with self._lock:
+            self._used_bytes -= size

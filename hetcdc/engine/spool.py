@@ -1,0 +1,111 @@
+"""Room for segments: in memory while the budget lasts, and after that in a spill file."""
+
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import IO, Protocol
+
+from hetcdc.engine.memory import Budget
+from hetcdc.errors import DataLoss
+from hetcdc.sources import Source, new_buffer, write_at
+
+
+class Blob(Source, Protocol):
+    """Bytes of a fixed size. They are valid until their spool is closed."""
+
+    size: int
+
+    def view(self, offset: int, length: int) -> memoryview: ...
+
+    def writing(self, offset: int, length: int) -> AbstractContextManager[memoryview]:
+        """Gives a buffer to fill."""
+
+    def part(self, offset: int, length: int) -> Blob: ...
+
+
+class MemoryBlob:
+    __slots__ = ("_data", "size")
+
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self.size = len(data)
+
+    def read_into(self, position: int, out: memoryview, /) -> None:
+        out[:] = self._data[position : position + len(out)]
+
+    def view(self, offset: int, length: int) -> memoryview:
+        return self._data[offset : offset + length]
+
+    def writing(self, offset: int, length: int) -> AbstractContextManager[memoryview]:
+        return nullcontext(self._data[offset : offset + length])
+
+    def part(self, offset: int, length: int) -> Blob:
+        return MemoryBlob(self.view(offset, length))
+
+
+class SpilledBlob:
+    __slots__ = ("_file", "_start", "size")
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file = file
+        self._start = start
+        self.size = size
+
+    def read_into(self, position: int, out: memoryview, /) -> None:
+        if os.preadv(self._file.fileno(), [out], self._start + position) != len(out):
+            raise DataLoss("a spill file is shorter than what was written to it")
+
+    def view(self, offset: int, length: int) -> memoryview:
+        out = new_buffer(length)
+        self.read_into(offset, out)
+        return out
+
+    @contextmanager
+    def writing(self, offset: int, length: int) -> Iterator[memoryview]:
+        out = new_buffer(length)
+        yield out
+        write_at(self._file.fileno(), self._start + offset, out)
+
+    def part(self, offset: int, length: int) -> Blob:
+        return SpilledBlob(self._file, self._start + offset, length)
+
+
+class Spool(AbstractContextManager["Spool"]):
+    """Hands out blobs, and frees them all at once."""
+
+    def __init__(self, budget: Budget, spill_dir: Path) -> None:
+        self._budget = budget
+        self._spill_dir = spill_dir
+        self._lock = threading.Lock()
+        # Pages cost nothing until touched, and huge ones are several times cheaper to touch.
+        self._arena = mmap.mmap(-1, budget.limit_bytes + 1, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
+        with suppress(AttributeError, OSError):
+            self._arena.madvise(mmap.MADV_HUGEPAGE)
+        self._memory_bytes = 0
+        self._file: IO[bytes] | None = None
+        self.spilled_bytes = 0
+
+    def reserve(self, size: int) -> Blob:
+        with self._lock:
+            if self._budget.take(size):
+                start, self._memory_bytes = self._memory_bytes, self._memory_bytes + size
+                return MemoryBlob(memoryview(self._arena)[start : start + size])
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=self._spill_dir, buffering=0)  # noqa: SIM115
+            start, self.spilled_bytes = self.spilled_bytes, self.spilled_bytes + size
+            return SpilledBlob(self._file, start, size)
+
+    def sibling(self) -> Spool:
+        """A spool on the same budget and disk, for blobs with a shorter life."""
+        return Spool(self._budget, self._spill_dir)
+
+    def __exit__(self, *_: object) -> None:
+        # The mapping itself goes with its last view, which a traceback may hold for a while.
+        self._arena.madvise(mmap.MADV_DONTNEED)
+        self._budget.give_back(self._memory_bytes)
+        if self._file:
+            self._file.close()

@@ -1,0 +1,1 @@
+"""Users' files: naming them, listing them, reading them, and publishing an output folder."""

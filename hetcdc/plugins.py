@@ -1,0 +1,103 @@
+"""Users' own placements and schedulers, given as FILE.py:FUNCTION. They run in a child process."""
+
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hetcdc.errors import BadInput
+from hetcdc.planning.model import Packet, Part, Piece, PlacementFunction, Problem, SchedulerFunction, Worker
+from hetcdc.v1.job_pb2 import Plugin
+
+TIME_LIMIT_S = 600
+
+
+def is_plugin(text: str) -> bool:
+    return ".py" in text or ":" in text
+
+
+def read_plugin(text: str) -> Plugin:
+    path, _, function = text.rpartition(":")
+    if not path or not function.isidentifier():
+        raise BadInput(f"{text!r} does not name a function; write it as FILE.py:FUNCTION")
+    return Plugin(filename=path, source=Path(path).read_bytes(), function=function)
+
+
+def name_of(plugin: Plugin) -> str:
+    return f"{Path(plugin.filename).name}:{plugin.function}"
+
+
+def as_placement(plugin: Plugin) -> PlacementFunction:
+    def place(problem: Problem) -> Iterable[Piece]:
+        return _call_in_child(plugin, _pieces, problem)
+
+    return place
+
+
+def as_scheduler(plugin: Plugin) -> SchedulerFunction:
+    def schedule(workers: Sequence[Worker], demands: Sequence[Part]) -> Iterable[Packet]:
+        return _call_in_child(plugin, _packets, workers, demands)
+
+    return schedule
+
+
+def _pieces(result: Any) -> list[Piece]:
+    return [Piece(str(file), float(size), frozenset(map(str, workers))) for file, size, workers in result]
+
+
+def _packets(result: Any) -> list[Packet]:
+    return [
+        Packet(
+            str(sender),
+            [Part(str(receiver), frozenset(map(str, holders)), float(size)) for receiver, holders, size in parts],
+        )
+        for sender, parts in result
+    ]
+
+
+def _call_in_child[T](plugin: Plugin, convert: Callable[[Any], list[T]], *arguments: object) -> list[T]:
+    command = [sys.executable, "-P", "-c", "from hetcdc.plugins import answer_parent; answer_parent()"]
+    request = pickle.dumps((plugin.SerializeToString(), convert, arguments))
+    try:
+        child = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=TIME_LIMIT_S, check=False)
+    except subprocess.TimeoutExpired:
+        raise BadInput(f"{name_of(plugin)} did not return within {TIME_LIMIT_S} s") from None
+    if not child.stdout:
+        raise BadInput(f"{name_of(plugin)} ended its process, with status {child.returncode}, instead of returning")
+    answer: list[T] | str = pickle.loads(child.stdout)
+    if isinstance(answer, str):
+        raise BadInput(answer)
+    return answer
+
+
+def answer_parent() -> None:
+    serialised, convert, arguments = pickle.load(sys.stdin.buffer)
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # what the user's code prints must not mix with the answer
+        pickle.dump(_answer(Plugin.FromString(serialised), convert, arguments), answers)
+
+
+def _answer(plugin: Plugin, convert: Callable[[Any], object], arguments: Sequence[object]) -> object:
+    module = sys.modules["hetcdc_plugin"] = ModuleType("hetcdc_plugin")
+    module.__file__ = plugin.filename
+    try:
+        exec(compile(plugin.source, plugin.filename, "exec"), vars(module))
+        if not callable(function := getattr(module, plugin.function, None)):
+            return f"{plugin.filename} has no function named {plugin.function}"
+        result = function(*arguments)
+        result = list(result) if isinstance(result, Iterable) else result
+    except Exception as error:
+        theirs = error.__traceback__ and error.__traceback__.tb_next
+        return f"{name_of(plugin)} failed:\n" + "".join(traceback.format_exception(type(error), error, theirs)).rstrip()
+    try:
+        return convert(result)
+    except (TypeError, ValueError) as error:
+        shape = (
+            "Piece(file, bytes, workers)" if convert is _pieces else "Packet(sender, [Part(receiver, holders, bytes)])"
+        )
+        return f"{name_of(plugin)} must return or yield items like {shape}: {error}"

@@ -1,0 +1,29 @@
+"""Moving bytes between workers and clients. The send path is one interface: these bytes to these workers."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from hetcdc.v1.worker_pb2 import Piece
+
+
+class Transport(Protocol):
+    """Used as an async context, whose end waits until everything sent has been acknowledged."""
+
+    @property
+    def piece_bytes(self) -> int:
+        """The longest payload that `send` takes."""
+
+    @property
+    def wire_bytes(self) -> int: ...
+
+    async def send(self, header: Piece, payload: memoryview, needs: Mapping[int, int]) -> None:
+        """Get to each worker in `needs` at least the first so many bytes of the payload.
+
+        It waits while too much is on its way. The payload must not change afterwards.
+        """
+
+
+class Destination(Protocol):
+    """The receiving end: a job's shuffle, or a dataset's replicas."""
+
+    async def accept(self, header: Piece, payload: memoryview) -> None: ...

@@ -1,0 +1,1 @@
+"""The worker service: it stores replicas and runs jobs' rounds."""

@@ -1,0 +1,110 @@
+"""The `hetcdc-worker` program."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclopts import Parameter
+
+from hetcdc import __version__, machine
+from hetcdc.addresses import is_unix, split_address
+from hetcdc.errors import BadInput
+from hetcdc.service import Metric, ServiceOptions, own_folder, run_service, serve_metrics
+from hetcdc.sizes import parse_rate, parse_size
+
+log = logging.getLogger(__name__)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class WorkerOptions(ServiceOptions):
+    coordinator: str
+    """The coordinator's HOST:PORT."""
+    data_dir: Path
+    """Where replicas and spills go. It is created if need be."""
+    capacity: str | None = None
+    """The most that it stores, such as 500GB. The default is half of the disk's free space."""
+    memory: str | None = None
+    """The memory for jobs, past which they spill. The default is half of the container's limit."""
+    cores: int | None = None
+    """How many cores jobs use. The default is all."""
+    name: str | None = None
+    """Its name in reports. The default is the host's name and the port."""
+    advertise: str | None = None
+    """The HOST:PORT at which peers and clients reach it. The default follows from --listen."""
+    zone: str = ""
+    """Its failure domain. Replicas are kept in different zones."""
+    reduce_share: float = 1
+    """Its part of the reduce work, relative to the other workers'."""
+    uplink: str | None = None
+    """How fast it can send, such as 100Mbit. A slow worker is given less to send."""
+
+
+async def serve(options: WorkerOptions) -> None:
+    """Store replicas and run jobs for a hetcdc cluster."""
+    from hetcdc.engine.memory import MemoryPlan, require_memory
+    from hetcdc.rpc.channels import Channels
+    from hetcdc.rpc.serving import serving
+    from hetcdc.v1 import worker_pb2
+    from hetcdc.v1.coordinator_pb2 import WorkerInfo
+    from hetcdc_worker.attachment import stay_attached
+    from hetcdc_worker.resources import Resources
+    from hetcdc_worker.servicers import DataServicer, WorkerServicer
+    from hetcdc_worker.store import Store
+
+    credentials = options.load_credentials()
+    for address in (options.coordinator, options.advertise):
+        if address and not is_unix(address):
+            split_address(address)
+    if not 1e-6 <= options.reduce_share <= 1e6 or (options.cores is not None and options.cores < 1):
+        raise BadInput("--reduce-share and --cores must be above 0")
+    memory = MemoryPlan(
+        require_memory(parse_size(options.memory) if options.memory else machine.default_memory_bytes()),
+        options.cores or machine.cores(),
+    )
+    with own_folder(options.data_dir):
+        store = Store(options.data_dir)
+        info = WorkerInfo(
+            id=store.worker_id,
+            capacity_bytes=parse_size(options.capacity) if options.capacity else store.default_capacity(),
+            memory_bytes=memory.memory_bytes,
+            cores=memory.cores,
+            zone=options.zone,
+            version=__version__,
+            reduce_share=options.reduce_share,
+            uplink_bits_per_second=parse_rate(options.uplink) if options.uplink else 0,
+        )
+        async with Channels(credentials) as channels:
+            resources = Resources(store, memory, channels)
+            jobs = WorkerServicer(resources)
+            services = worker_pb2.DESCRIPTOR.services_by_name
+            servicers = {
+                services["WorkerService"]: jobs,
+                services["DataService"]: DataServicer(resources, jobs.sessions),
+            }
+
+            def metrics() -> Iterator[Metric]:
+                yield Metric("worker_jobs", "gauge", "Jobs running here.", "", {"": len(jobs.sessions)})
+                yield Metric("worker_stored_bytes", "gauge", "Replicas on disk.", "", {"": store.stored_bytes()})
+                yield Metric("worker_capacity_bytes", "gauge", "The most it stores.", "", {"": info.capacity_bytes})
+                yield Metric("worker_bytes", "counter", "Bytes sent or spilled.", "kind", dict(resources.bytes_by_kind))
+
+            serve_metrics(options.metrics, metrics)
+            try:
+                async with serving(options.listen, credentials, servicers) as address:
+                    info.address = options.advertise or address
+                    info.name = resources.name = options.name or f"{socket.gethostname()}:{address.rpartition(':')[2]}"
+                    log.info("worker %s is listening on %s", info.name, address)
+                    await stay_attached(options.coordinator, channels, info, store)
+            finally:
+                await jobs.close()
+
+
+def main() -> None:
+    run_service("hetcdc-worker", serve)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The worker's gRPC services."""
+
+import asyncio
+import os
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+
+from hetcdc.errors import Aborted, HetcdcError, explain
+from hetcdc.files.listing import list_files
+from hetcdc.rpc.channels import failure_of
+from hetcdc.rpc.serving import Stream
+from hetcdc.sources import Extent, Source
+from hetcdc.transport import Destination
+from hetcdc.transport.frames import pack, unpack
+from hetcdc.transport.replicas import PULL_BYTES, extents_from, read_piece
+from hetcdc.v1 import worker_pb2 as messages
+from hetcdc_worker.inputs import open_shared
+from hetcdc_worker.resources import Resources
+from hetcdc_worker.sessions import Session
+from hetcdc_worker.threads import in_thread
+
+
+class WorkerServicer:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self.sessions: set[Session] = set()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def list_files(self, request: messages.ListFilesRequest) -> messages.ListFilesResponse:
+        listing = await in_thread(list_files, list(map(os.fsdecode, request.patterns)), request.format)
+        return messages.ListFilesResponse(files=listing.files, format=listing.format.name)
+
+    async def run_job(self, stream: Stream[messages.RunJobRequest, messages.RunJobResponse]) -> None:
+        session = Session(self._resources)
+        self.sessions.add(session)
+
+        async def forward_events() -> None:
+            while True:
+                await stream.send(await session.events.get())
+
+        forwarding = asyncio.create_task(forward_events())
+        try:
+            await session.follow(stream)
+        finally:
+            forwarding.cancel()
+            await asyncio.shield(self._close(session))
+
+    async def copy_files(self, request: messages.CopyFilesRequest) -> messages.CopyFilesResponse:
+        files = await in_thread(open_shared, request.files)
+        async with self._resources.store.receiving(request.dataset_id, durable=True) as replicas:
+            for extent in extents_from(request.extents):
+                for part in extent.cut(PULL_BYTES):
+                    await replicas.accept(*await in_thread(read_piece, files, part))
+            await in_thread(files.verify)
+        return messages.CopyFilesResponse()
+
+    async def drop_dataset(self, request: messages.DropDatasetRequest) -> messages.DropDatasetResponse:
+        await self._resources.store.drop(request.dataset_id)
+        return messages.DropDatasetResponse()
+
+    async def close(self) -> None:
+        """Wait until every job has cleaned up after itself."""
+        for session in list(self.sessions):
+            self._close(session)
+        await asyncio.gather(*self._closing)
+
+    def _close(self, session: Session) -> asyncio.Task[None]:
+        self.sessions.discard(session)
+        task = asyncio.create_task(session.close())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+        return task
+
+
+class DataServicer:
+    takes_bytes = True
+
+    def __init__(self, resources: Resources, sessions: set[Session]) -> None:
+        self._resources = resources
+        self._sessions = sessions
+
+    async def push(self, stream: Stream[bytes, bytes]) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                destination: Destination | None = None
+                async for raw in stream:
+                    frame, payload = unpack(raw, messages.PushRequest)
+                    destination = destination or await stack.enter_async_context(self._destination(frame))
+                    for header, length in zip(frame.pieces, frame.lengths, strict=True):
+                        await destination.accept(header, payload[:length])
+                        payload = payload[length:]
+                    await stream.send(b"")
+        except (HetcdcError, OSError) as error:
+            await stream.send(messages.PushResponse(failure=failure_of(self._named(error))).SerializeToString())
+            async for _ in stream:
+                pass
+
+    async def pull(self, raw: bytes, stream: Stream[bytes, bytes]) -> None:
+        request = messages.PullRequest.FromString(raw)
+
+        def read(source: Source, extent: Extent) -> bytes:
+            header, data = read_piece(source, extent)
+            return pack(
+                [data], [messages.PullResponse(position=extent.position, checksum=header.checksum).SerializeToString()]
+            )
+
+        try:
+            source = await in_thread(self._resources.store.open, request.dataset_id)
+            for extent in extents_from(request.extents):
+                for part in extent.cut(PULL_BYTES):
+                    await stream.send(await in_thread(read, source, part))
+        except (HetcdcError, OSError) as error:
+            raise self._named(error) from None
+
+    def _destination(self, frame: messages.PushRequest) -> AbstractAsyncContextManager[Destination]:
+        if frame.HasField("upload"):
+            return self._resources.store.receiving(frame.upload.dataset_id, frame.upload.durable)
+        for session in self._sessions:
+            if session.attempt == frame.attempt and session.job:
+                return nullcontext(session.job.inbox)
+        raise Aborted(f"attempt {frame.attempt.number} of job {frame.attempt.job} is not running here")
+
+    def _named(self, error: Exception) -> HetcdcError:
+        explained = explain(error)
+        return type(explained)(f"worker {self._resources.name}: {explained}")
