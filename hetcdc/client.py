@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from hetcdc import __version__
 from hetcdc.credentials import Credentials
-from hetcdc.embedded import Services
+from hetcdc.embedded import Embedded
 from hetcdc.errors import Aborted, BadInput, Unreachable
 from hetcdc.files.listing import list_files
 from hetcdc.files.locations import ClientPath, DatasetName, Location, Scratch, SharedPath, parse_location
@@ -221,14 +221,14 @@ async def connect(
 
 
 @asynccontextmanager
-async def attach(services: Services, show: Show = lambda *_: None) -> AsyncIterator[Client]:
+async def attach(cluster: Embedded, show: Show = lambda *_: None) -> AsyncIterator[Client]:
     """A client of an embedded cluster, once all its workers are up."""
-    services.wait_until_listening()
-    async with connect(services.address, None, show, shares_disk=True) as client:
-        joined = asyncio.ensure_future(client.status(services.workers, _START_TIMEOUT_S))
+    cluster.wait_until_listening()
+    async with connect(cluster.address, None, show, shares_disk=True) as client:
+        joined = asyncio.ensure_future(client.status(cluster.workers, _START_TIMEOUT_S))
         try:
             while not joined.done():
-                services.require_alive()
+                cluster.processes.require_alive()
                 await asyncio.wait([joined], timeout=0.1)
             await joined
         finally:

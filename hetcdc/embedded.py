@@ -1,26 +1,22 @@
 """An embedded cluster: the same services, as local processes on Unix sockets in a private folder."""
 
 import math
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from hetcdc import machine
-from hetcdc.errors import BadInput, BadState
+from hetcdc.errors import BadInput
+from hetcdc.processes import Processes
+from hetcdc.sizes import MAX_SIZE
 
 MAX_WORKERS = 64
 _MAX_SOCKET_FOLDER_BYTES = 85
 """A Unix socket's path has at most 107 bytes."""
-_STOP_TIMEOUT_S = 30
-# It waits for the end of a pipe that the client and every service hold open, so it outlives even SIGKILL.
-_JANITOR = ("sh", "-c", 'trap "" HUP INT TERM; cat; rm -rf -- "$@"', "hetcdc-janitor")
 
 
 @dataclass(frozen=True)
@@ -49,94 +45,51 @@ class Shape:
         return count
 
 
-class Services(AbstractContextManager["Services"]):
-    """Entering the context starts the processes, without waiting for them. Leaving it removes everything."""
+class Embedded(NamedTuple):
+    processes: Processes
+    workers: int
+    socket: Path
 
-    def __init__(self, shape: Shape) -> None:
-        self.workers = shape.size()
-        self._shape = shape
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.folder = Path(tempfile.mkdtemp(prefix="hetcdc-"))
-        short = len(bytes(self.folder)) <= _MAX_SOCKET_FOLDER_BYTES
-        self._sockets = self.folder if short else Path(tempfile.mkdtemp(prefix="hetcdc-", dir="/tmp"))
-        self._janitor = subprocess.Popen(
-            [*_JANITOR, self.folder, self._sockets],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        self.address = self._address("coordinator")
-
-    def __enter__(self) -> Services:
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def _start(self) -> None:
-        shape = self._shape
-        self._spawn("coordinator", "hetcdc_coordinator", state_dir=self.folder / "coordinator")
-        for index in range(self.workers):
-            name = f"w{index + 1}"
-            self._spawn(
-                name,
-                "hetcdc_worker",
-                name=name,
-                coordinator=self.address,
-                data_dir=self.folder / name,
-                capacity=shape.capacities[index] if shape.capacities else 1 << 60,
-                reduce_share=shape.reduce_shares[index] if shape.reduce_shares else 1,
-                memory=machine.default_memory_bytes() // self.workers
-                if shape.memory_bytes is None
-                else shape.memory_bytes,
-                cores=-(-machine.cores() // self.workers),
-            )
+    @property
+    def address(self) -> str:
+        return _address(self.socket)
 
     def wait_until_listening(self) -> None:
-        while not (self._sockets / "coordinator.sock").exists():
-            self.require_alive()
+        while not self.socket.exists():
+            self.processes.require_alive()
             time.sleep(0.005)
 
-    def require_alive(self) -> None:
-        for name, process in self._processes.items():
-            if process.poll() is not None:
-                last_words = (self.folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
-                raise BadState(f"the embedded cluster's {name} has died with status {process.returncode}: {last_words}")
 
-    def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + _STOP_TIMEOUT_S
-        for process in self._processes.values():
-            if process.stdin:
-                process.stdin.close()
-        for process in self._processes.values():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
-            process.kill()
-        self._janitor.communicate()
-
-    def _address(self, name: str) -> str:
-        return f"unix:{quote(bytes(self._sockets / name))}.sock"
-
-    def _spawn(self, label: str, module: str, /, **options: object) -> None:
-        arguments = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
-        with (self.folder / f"{label}.log").open("wb") as log:
-            self._processes[label] = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    module,
-                    "--insecure",
-                    "--lifeline",
-                    f"--listen={self._address(label)}",
-                    *arguments,
-                ],
-                stdin=subprocess.PIPE,
-                stdout=self._janitor.stdin,
-                stderr=log,
-                env={name: value for name, value in os.environ.items() if not name.startswith("HETCDC_")},
-                start_new_session=True,  # Ctrl-C is for the client, which then stops them in order
+@contextmanager
+def start_embedded(shape: Shape) -> Iterator[Embedded]:
+    """Start the processes, without waiting for them."""
+    count = shape.size()
+    with ExitStack() as stack:
+        processes = stack.enter_context(Processes())
+        folder = sockets = processes.folder
+        if len(bytes(folder)) > _MAX_SOCKET_FOLDER_BYTES:
+            sockets = stack.enter_context(Processes("/tmp")).folder
+        cluster = Embedded(processes, count, sockets / "coordinator.sock")
+        processes.start(
+            "coordinator", "hetcdc_coordinator", insecure=True, listen=cluster.address, state_dir=folder / "coordinator"
+        )
+        for index in range(count):
+            name = f"w{index + 1}"
+            processes.start(
+                name,
+                "hetcdc_worker",
+                insecure=True,
+                listen=_address(sockets / f"{name}.sock"),
+                name=name,
+                coordinator=cluster.address,
+                data_dir=folder / name,
+                capacity=shape.capacities[index] if shape.capacities else MAX_SIZE,
+                reduce_share=shape.reduce_shares[index] if shape.reduce_shares else None,
+                memory=machine.default_memory_bytes() // count if shape.memory_bytes is None else shape.memory_bytes,
+                cores=math.ceil(machine.cores() / count),
             )
+        yield cluster
+
+
+def _address(socket: Path) -> str:
+    return f"unix:{quote(bytes(socket))}"

@@ -54,7 +54,7 @@ class Placement:
         options, count, record = self.options, len(workers), self.record_format.record_bytes
         if options.replication and not 1 <= options.replication <= count:
             raise BadInput(
-                f"the replication must be from 1 to the number of workers, which is {count}; {options.replication:g} was asked for"
+                f"a replication of {options.replication:g} is not from 1 to the number of workers, which is {count}"
             )
         if self.for_scheme is None:
             replication = options.replication or max(min(DEFAULT_REPLICATION, count), options.min_replicas)

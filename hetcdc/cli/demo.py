@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hetcdc.cli.tables import print_table
 from hetcdc.commands import run_until_signalled
-from hetcdc.embedded import Services, Shape
+from hetcdc.embedded import Shape, start_embedded
 from hetcdc.files.locations import ClientPath, DatasetName
 from hetcdc.sizes import format_size
 
@@ -33,15 +33,13 @@ async def _demo() -> None:
 
     say(f"Starting {len(_CAPACITIES)} workers with room for {', '.join(map(format_size, _CAPACITIES))}")
     async with AsyncExitStack() as stack:
-        services = stack.enter_context(Services(Shape(capacities=_CAPACITIES)))
-        client, folder = await stack.enter_async_context(attach(services)), services.folder
+        cluster = stack.enter_context(start_embedded(Shape(capacities=_CAPACITIES)))
+        client, folder = await stack.enter_async_context(attach(cluster)), cluster.processes.folder
         files, source, dataset = (teragen.plan_files(_SIZE, _FILE_SIZES), str(folder / "input"), DatasetName("demo"))
         teragen.generate(Path(source), files, "random")
         expected = summarise(list_files([source]))
-        sizes = sorted(file.size for file in files)
-        say(
-            f"Generated {format_size(_SIZE)} in {len(files)} files of {format_size(sizes[0])} to {format_size(sizes[-1])}"
-        )
+        smallest, *_, largest = map(format_size, sorted(file.size for file in files))
+        say(f"Generated {format_size(_SIZE)} in {len(files)} files of {smallest} to {largest}")
 
         stored = await client.put(dataset, [ClientPath(source)], "", PlacementOptions(replication=_REPLICATION), False)
         held = ", ".join(format_size(worker.stored_bytes) for worker in stored.per_worker)
@@ -70,6 +68,4 @@ async def _demo() -> None:
     )
     gain = reports["plain"].shuffle.load_bytes / reports["coded"].shuffle.load_bytes
     say(f"\nThe coded load, which counts each packet once, is {gain:.1f} times less than plain's.")
-    say(
-        "These workers use direct streams, where each receiver gets its own copy, so on the wire coded ties with uncoded."
-    )
+    say("On direct streams each receiver gets its own copy, so on the wire coded ties with uncoded.")

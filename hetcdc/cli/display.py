@@ -97,7 +97,8 @@ def print_summary(report: Report, output: str) -> None:
             f"{format_size(report.output_wire_bytes)} to deliver the output"
         )
     print(
-        f"Sorted {report.counters['records']:,} records ({format_size(report.input_bytes)}) into {output} in {seconds.total:.2f} s"
+        f"Sorted {report.counters['records']:,} records ({format_size(report.input_bytes)}) "
+        f"into {output} in {seconds.total:.2f} s"
     )
     for label, text in lines.items():
         print(f"  {label:<10}{text}")

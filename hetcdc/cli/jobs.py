@@ -73,12 +73,12 @@ class JobOptions(TransferOptions):
 
 @asynccontextmanager
 async def embedded_client(shape: Shape, show: Show) -> AsyncIterator[Client]:
-    from hetcdc.embedded import Services
+    from hetcdc.embedded import start_embedded
 
-    with Services(shape) as services:
+    with start_embedded(shape) as cluster:
         from hetcdc.client import attach  # this import takes as long as the services take to start
 
-        async with attach(services, show) as client:
+        async with attach(cluster, show) as client:
             yield client
 
 
@@ -92,7 +92,8 @@ def _client_for(
     if cluster.coordinator or any(isinstance(location, DatasetName) for location in locations):
         if cluster.coordinator and embedded != EmbeddedOptions():
             raise BadInput(
-                "--workers, --capacities, --reduce-shares and --memory shape an embedded cluster; leave them or --coordinator out"
+                "--workers, --capacities, --reduce-shares and --memory shape an embedded cluster; "
+                "leave them out, or leave out --coordinator"
             )
         return cluster.connect(show)
     return embedded_client(embedded.shape().at_least(placing.replication or 0), show)

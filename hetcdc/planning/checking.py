@@ -40,7 +40,7 @@ def check_placement(rules: Rules, pieces: Sequence[Held]) -> None:
     for worker, size in zip(problem.workers, stored, strict=True):
         if size > worker.capacity and not close(size, worker.capacity, rules.total):
             raise BadInput(
-                f"the placement puts {rules.show(size)} on {worker.name}, whose capacity is {rules.show(worker.capacity)}"
+                f"the placement puts {rules.show(size)} on {worker.name}, which holds {rules.show(worker.capacity)}"
             )
     if sum(stored) > rules.storage_limit and not close(sum(stored), rules.storage_limit, rules.total):
         raise BadInput(

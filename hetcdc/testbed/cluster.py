@@ -1,0 +1,118 @@
+"""A coordinator and workers as real processes on TCP."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from hetcdc import machine
+from hetcdc.credentials import create_credentials
+from hetcdc.errors import BadState
+from hetcdc.processes import Processes
+from hetcdc.testbed.network import RELAY, Network, Shape
+
+type Options = Mapping[str, object]
+
+CLIENT = "client"
+COORDINATOR = "coordinator"
+_START_TIMEOUT_S = 120
+
+
+class Cluster:
+    """Workers are named w1, w2 and so on, and so are their hosts."""
+
+    def __init__(self, processes: Processes, workers: Sequence[Options], network: Network | None, tls: bool) -> None:
+        self.processes = processes
+        self.network = network
+        self.workers = {f"w{index + 1}": dict(options) for index, options in enumerate(workers)}
+        self.credentials = processes.folder / "credentials" if tls else None
+        if self.credentials:
+            create_credentials(self.credentials)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"{self._host(COORDINATOR)}:{probe.getsockname()[1]}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """With this, a client finds the cluster by itself."""
+        own = {name: value for name, value in os.environ.items() if not name.startswith("HETCDC_")}
+        security = {"HETCDC_CREDENTIALS": str(self.credentials)} if self.credentials else {"HETCDC_INSECURE": "true"}
+        return {**own, **security, "HETCDC_COORDINATOR": self.address}
+
+    def prefix(self, host: str = CLIENT) -> list[str]:
+        return self.network.prefix(host) if self.network else []
+
+    def hetcdc(self, *arguments: object) -> list[str]:
+        """The command line that runs `hetcdc` on the client's host."""
+        return [*self.prefix(), sys.executable, "-P", "-m", "hetcdc", *map(str, arguments)]
+
+    def run(self, *arguments: object) -> str:
+        """Run `hetcdc` as a client of this cluster, and return what it prints."""
+        done = subprocess.run(
+            self.hetcdc(*arguments), env=self.environment, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            raise BadState(done.stderr.strip())
+        return done.stdout
+
+    def start_coordinator(self, **options: object) -> None:
+        self._start(
+            COORDINATOR,
+            "hetcdc_coordinator",
+            listen=self.address,
+            state_dir=self.processes.folder / COORDINATOR,
+            **options,
+        )
+
+    def start_worker(self, name: str) -> None:
+        """A worker that ran before comes back on its own data folder."""
+        count = len(self.workers)
+        defaults = {
+            "listen": f"{self._host(name)}:0",
+            "data_dir": self.processes.folder / name,
+            "memory": machine.default_memory_bytes() // count,
+            "cores": -(-machine.cores() // count),
+        }
+        self._start(name, "hetcdc_worker", name=name, coordinator=self.address, **defaults | self.workers[name])
+
+    def wait_until_ready(self) -> None:
+        """Until the coordinator has taken in every worker that is running."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not all(map(self._is_ready, self.processes.running)):
+            self.processes.require_alive()
+            if time.monotonic() > deadline:
+                raise BadState(f"the cluster did not start; its logs are in {self.processes.folder}")
+            time.sleep(0.02)
+
+    def _is_ready(self, label: str) -> bool:
+        if label == COORDINATOR:
+            return "is listening" in self.processes.log_of(label).read_text()
+        said = re.findall(rf"\b{label} at \S+ has (joined|gone)", self.processes.log_of(COORDINATOR).read_text())
+        return said[-1:] == ["joined"] and "attached" in self.processes.log_of(label).read_text()
+
+    def _start(self, label: str, module: str, /, **options: object) -> None:
+        self.processes.log_of(label).write_text("")
+        security = {"credentials": self.credentials} if self.credentials else {"insecure": True}
+        self.processes.start(label, module, self.prefix(label), **security, **options)
+
+    def _host(self, name: str) -> str:
+        return self.network.addresses[name] if self.network else "127.0.0.1"
+
+
+@contextmanager
+def start_cluster(
+    workers: Sequence[Options], shape: Shape | None = None, bits_per_second: float = 100e6, tls: bool = True
+) -> Iterator[Cluster]:
+    """Each worker is given by its options, such as {"capacity": "1GB"}. With no shape, all is on loopback."""
+    with ExitStack() as stack:
+        hosts = [COORDINATOR, CLIENT, RELAY, *(f"w{index + 1}" for index in range(len(workers)))]
+        network = stack.enter_context(Network(hosts, shape, bits_per_second)) if shape else None
+        cluster = Cluster(stack.enter_context(Processes()), workers, network, tls)
+        cluster.start_coordinator()
+        for name in cluster.workers:
+            cluster.start_worker(name)
+        cluster.wait_until_ready()
+        yield cluster
