@@ -64,6 +64,12 @@ def with_prefix(frame):
     return frame.assign(prefix=np.ndarray(len(keys), ">u8", keys.buffers()[1], 10 * keys.offset, 10).astype("u8") >> 1)
 
 
+def by_prefix_and_key(frame, **_):
+    """Arrow sorts a partition much faster than pandas does."""
+    keys = pa.table({"prefix": frame["prefix"].to_numpy(), "k": pa.array(frame["k"])})
+    return frame.take(pc.sort_indices(keys, [("prefix", "ascending"), ("k", "ascending")]).to_numpy())
+
+
 @contextmanager
 def dask_sort() -> Iterator[Sort]:
     import dask.dataframe as dd
@@ -72,7 +78,7 @@ def dask_sort() -> Iterator[Sort]:
     def sort(source: Path, output: Path) -> None:
         frame = dd.read_parquet(source, dtype_backend="pyarrow")
         frame = frame.map_partitions(with_prefix, meta=frame._meta.assign(prefix=np.uint64(0)))
-        ordered = frame.sort_values(["prefix", "k"], shuffle_method="p2p")[["k", "v"]]
+        ordered = frame.sort_values("prefix", shuffle_method="p2p", sort_function=by_prefix_and_key)[["k", "v"]]
         ordered.to_parquet(output, compression=None, write_index=False, use_dictionary=False)
 
     with Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50):

@@ -1,10 +1,12 @@
 """What all of the project's command-line programs share."""
 
+import atexit
 import os
 import signal
 import sys
 from collections.abc import Coroutine
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +16,8 @@ from hetcdc import __version__
 from hetcdc.errors import HetcdcError, explain, root_cause
 
 if TYPE_CHECKING:
+    import asyncio
+
     from hetcdc.credentials import Credentials
 
 
@@ -46,7 +50,7 @@ def run_app(app: App) -> None:
     """Every failure ends as one message and a non-zero exit, and only a bug shows a traceback."""
     name = app.name[0]
     try:
-        app(print_error=False, exit_on_error=False)
+        app(sys.argv[1:], print_error=False, exit_on_error=False)
     except CycloptsError as error:
         print(f"{name}: {error} See `{name} --help`.", file=sys.stderr)
         sys.exit(2)
@@ -73,17 +77,33 @@ def interrupt_on_signals() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
+@cache
+def _runner() -> asyncio.Runner:
+    """One loop for the whole process: gRPC delivers late completions to the loop that started a call."""
+    import asyncio
+
+    runner = asyncio.Runner()
+    atexit.register(runner.close)
+    return runner
+
+
 def run_until_signalled[T](work: Coroutine[Any, Any, T]) -> T:
     """SIGTERM and SIGHUP act as Ctrl-C does: the work is cancelled, cleans up, and KeyboardInterrupt follows."""
     import asyncio
 
     async def guarded() -> T:
         task = asyncio.ensure_future(work)
-        for number in _stop_signals():
-            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        return await task
+        loop, before = asyncio.get_running_loop(), {number: signal.getsignal(number) for number in _stop_signals()}
+        for number in before:
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        try:
+            return await task
+        finally:
+            for number, handler in before.items():
+                loop.remove_signal_handler(number)
+                signal.signal(number, handler)
 
     try:
-        return asyncio.run(guarded())
+        return _runner().run(guarded())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None

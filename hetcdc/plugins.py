@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -63,13 +65,17 @@ def _packets(result: Any) -> list[Packet]:
 def _call_in_child[T](plugin: Plugin, convert: Callable[[Any], list[T]], *arguments: object) -> list[T]:
     command = [sys.executable, "-P", "-c", "from hetcdc.plugins import answer_parent; answer_parent()"]
     request = pickle.dumps((plugin.SerializeToString(), convert, arguments))
-    try:
-        child = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=TIME_LIMIT_S, check=False)
-    except subprocess.TimeoutExpired:
-        raise BadInput(f"{name_of(plugin)} did not return within {TIME_LIMIT_S} s") from None
-    if not child.stdout:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdin and child.stdout
+        child.stdin.write(request)
+        child.stdin.flush()
+        answered = child.stdout.read()
+        child.wait()
+    if child.returncode == -signal.SIGALRM:
+        raise BadInput(f"{name_of(plugin)} did not return within {TIME_LIMIT_S} s")
+    if not answered:
         raise BadInput(f"{name_of(plugin)} ended its process, with status {child.returncode}, instead of returning")
-    answer: list[T] | str = pickle.loads(child.stdout)
+    answer: list[T] | str = pickle.loads(answered)
     if isinstance(answer, str):
         raise BadInput(answer)
     return answer
@@ -77,6 +83,13 @@ def _call_in_child[T](plugin: Plugin, convert: Callable[[Any], list[T]], *argume
 
 def answer_parent() -> None:
     serialised, convert, arguments = pickle.load(sys.stdin.buffer)
+
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    signal.alarm(TIME_LIMIT_S)
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # what the user's code prints must not mix with the answer
         pickle.dump(_answer(Plugin.FromString(serialised), convert, arguments), answers)

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -85,19 +86,20 @@ def run_service[Options: ServiceOptions](name: str, serve: Callable[[Options], A
     """Parse the options that `serve` declares, and run it until SIGTERM or SIGINT."""
 
     async def supervised(serving: Awaitable[None], options: ServiceOptions) -> None:
-        if options.lifeline and (task := asyncio.current_task()):
+        if options.lifeline:
             loop = asyncio.get_running_loop()
 
             def client_gone() -> None:
                 loop.remove_reader(sys.stdin)
-                task.cancel()
+                signal.raise_signal(signal.SIGTERM)
 
             loop.add_reader(sys.stdin, client_gone)
-        await serving
+        with suppress(asyncio.CancelledError):
+            await serving
+        os._exit(0)  # all is cleaned up, and a solver's thread is not worth waiting for
 
     def command(options: Options) -> None:
-        with suppress(KeyboardInterrupt):
-            run_until_signalled(supervised(serve(options), options))
+        run_until_signalled(supervised(serve(options), options))
 
     command.__doc__, command.__annotations__ = serve.__doc__, serve.__annotations__
     logging.basicConfig(

@@ -92,7 +92,7 @@ class Placement:
         """Holders are indexes into `workers`. This may take seconds."""
         rules, options = self.rules(workers), self.options
         scheme = plugins.as_placement(options.plugin) if options.HasField("plugin") else options.placement or DEFAULT
-        placed = place(rules, scheme, effort_for(scheme, options.time_limit_seconds or None))
+        placed = place(rules, scheme, effort_for(rules, scheme, options.time_limit_seconds or None))
         splits: list[Split] = []
         position, last_holders = 0, 0
         for _, size, holders in cut_at_records(rules, placed.pieces, self.record_format.record_bytes):

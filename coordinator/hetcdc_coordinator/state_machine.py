@@ -188,7 +188,7 @@ class JobMachine:
 
     def _on_shuffled(self, worker: int, number: int, now: float) -> Orders:
         self._touch("shuffle", now)
-        self._done_bytes["shuffle"] += self._incoming.pop((worker, number))
+        self._done_bytes["shuffle"] += self._incoming.pop((worker, number), 0)
         self._rounds_due[worker].remove(number)
         if not any(self._rounds_due):
             self._done_bytes["shuffle"] = self._done_bytes["map"]

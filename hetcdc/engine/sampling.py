@@ -36,15 +36,15 @@ def sample(record_format: Format, source: Source, extents: Iterable[Extent], den
 
 
 def _probes(extents: Iterable[Extent], stride: int, record_bytes: int) -> Iterator[Extent]:
-    places = stride // record_bytes - PROBE_RECORDS + 1
+    probe = PROBE_RECORDS * record_bytes
     for position, length in extents:
         for stratum in range(position - position % stride, position + length, stride):
             # At a fixed place in its stride, a probe would be fooled by periodic input.
-            start = stratum + xxh3_64_intdigest(stratum.to_bytes(8)) % places * record_bytes
-            end = min(start + PROBE_RECORDS * record_bytes, position + length)
-            start = max(start, position)
-            if start < end:
-                yield Extent(start, end - start)
+            place = stratum + xxh3_64_intdigest(stratum.to_bytes(8)) % (stride // record_bytes) * record_bytes
+            for first in (place - stride, place):  # it wraps around, so that every record is as likely
+                start, end = max(first, stratum, position), min(first + probe, stratum + stride, position + length)
+                if start < end:
+                    yield Extent(start, end - start)
 
 
 def choose_boundaries(marks: Iterable[Mark], weights: Sequence[float]) -> list[Mark]:

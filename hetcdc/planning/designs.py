@@ -13,10 +13,9 @@ from hetcdc.planning.rules import DUST, Rules
 from hetcdc.planning.sets import WorkerSet, members, set_of, subsets
 
 
-def copies_around(rules: Rules, margin: int = 0) -> range:
+def copies_around(rules: Rules) -> range:
     """The numbers of copies nearest to the replication."""
-    fewest = max(rules.min_replicas, math.floor(rules.replication) - margin)
-    return range(fewest, min(rules.size, math.ceil(rules.replication) + margin) + 1)
+    return range(math.floor(rules.replication), math.ceil(rules.replication) + 1)
 
 
 def count_sets(rules: Rules, copies: range) -> int:

@@ -1,11 +1,13 @@
 """How hard the planner tries."""
 
 import time
+from copy import copy
 
 from hetcdc.errors import BadInput
 
 DEFAULT_LIMIT_S = 4.5
 DEFAULT_SCALE_S = 1.5
+_SECONDS_PER_SEGMENT = 30e-6
 
 
 class Effort:
@@ -16,12 +18,22 @@ class Effort:
             raise BadInput(f"the time limit must be above 0 and below a million seconds, not {time_limit_s:g}")
         self.limit_s = time_limit_s or default_s
         self.scale_s = time_limit_s or DEFAULT_SCALE_S * default_s / DEFAULT_LIMIT_S
-        # The rest is for turning the best placement into a schedule.
-        self._deadline = time.monotonic() + 0.85 * self.limit_s
+        self._end = time.monotonic() + self.limit_s
+        self._deadline = self._end - 0.12 * self.limit_s
 
     @property
     def left_s(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
+
+    def part(self, fraction: float) -> Effort:
+        """The same effort, with only a fraction of the time that is left."""
+        shorter = copy(self)
+        shorter._deadline -= (1 - fraction) * self.left_s
+        return shorter
+
+    def reserve_for(self, segments: int) -> None:
+        """Set time aside for scheduling and writing out this many segments."""
+        self._deadline = min(self._deadline, self._end - segments * _SECONDS_PER_SEGMENT)
 
     @property
     def rows(self) -> float:
@@ -31,4 +43,4 @@ class Effort:
     @property
     def segments(self) -> float:
         """The most batches times workers that can be scheduled in time. It also bounds the groups."""
-        return min(150_000, 35_000 * self.limit_s)
+        return min(400_000, self.limit_s / _SECONDS_PER_SEGMENT)

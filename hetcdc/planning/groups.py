@@ -15,7 +15,8 @@ type Lanes = dict[int, list[tuple[WorkerSet, float]]]
 
 def group_cost(size: int, lanes: Collection[float]) -> float:
     """A member is served by what the others send, and a packet serves all members but its sender."""
-    return max(*lanes, sum(lanes) / (size - 1))
+    longest, shared = max(lanes), sum(lanes) / (size - 1)
+    return max(shared, longest)
 
 
 def routes_of(routes: Routes, holders: WorkerSet, receiver: int) -> Sequence[tuple[WorkerSet, float]]:

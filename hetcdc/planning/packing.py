@@ -90,7 +90,8 @@ def _safely_packed(rules: Rules, effort: Effort) -> Packer:
         return packer
     from hetcdc.planning.program import solve_packing
 
-    found = solve_packing(rules, max(effort.limit_s / 2, effort.left_s))
+    small = len(set(rules.sizes)) * rules.size <= 5000 * effort.limit_s + 500
+    found = solve_packing(rules, max(1, effort.left_s)) if small else None
     if found is None:
         zones = f" in {rules.min_zones} zones" if len(rules.zones) < rules.size else ""
         raise NoRoom(

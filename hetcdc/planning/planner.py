@@ -29,7 +29,7 @@ def plan(
     up, the best plan so far is returned.
     """
     rules = Rules(validate(problem))
-    effort = effort_for(placement, time_limit)
+    effort = effort_for(rules, placement, time_limit)
     placed = place(rules, placement, effort)
     demands = rules.demands(batches_of(placed.pieces))
     if scheduler:
@@ -84,8 +84,10 @@ def check_plan(problem: Problem, plan: Plan) -> None:
         raise BadInput(f"the plan's lower bound, {plan.lower_bound:.10g}, is above its load")
 
 
-def effort_for(placement: str | PlacementFunction, time_limit: float | None) -> Effort:
-    return Effort(time_limit, scheme_named(placement if isinstance(placement, str) else DEFAULT).default_limit_s)
+def effort_for(cluster: Cluster, placement: str | PlacementFunction, time_limit: float | None) -> Effort:
+    """The default limit grows for the largest clusters, whose designs have about K * K / 9 batches."""
+    default_s = scheme_named(placement if isinstance(placement, str) else DEFAULT).default_limit_s
+    return Effort(time_limit, max(default_s, min(20, cluster.size**3 / 100_000)))
 
 
 def place(rules: Rules, placement: str | PlacementFunction, effort: Effort) -> Placed:

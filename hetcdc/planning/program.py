@@ -5,16 +5,19 @@ of T send must cover those bytes. Nesting lets bytes flow from the row of T to t
 whatever T holds, its subsets hold too. The load is all that is sent. Without the flows, this is the thesis's P1.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import numpy as np
 import pulp
+from highspy import Highs, HighsModelStatus
 
 from hetcdc.planning.cluster import Batches, Cluster, Demands
 from hetcdc.planning.groups import Routes
-from hetcdc.planning.rules import Rules
+from hetcdc.planning.rules import Held, Rules, batches_of
 from hetcdc.planning.sets import WorkerSet, members
 
 _SCALE = 1000.0
@@ -47,11 +50,15 @@ class Program:
     def exactly(self, terms: _Terms, value: float) -> None:
         self._problem.addConstraint(pulp.lpSum_vars_coefs(terms) == value)
 
-    def minimise(self, terms: _Terms, seconds: float, warm: bool = False) -> pulp.LpSolveStats:
+    def minimise(self, terms: _Terms, seconds: float, warm: bool = False, method: str = "ipm") -> pulp.LpSolveStats:
+        """From cold, the interior-point method is several times faster on these programs than the simplex."""
         self._problem.setObjective(pulp.lpSum_vars_coefs(terms))
-        # On these programs the interior-point method is several times faster than the simplex.
-        options = {"gapRel": 1e-7, "warmStart": warm} if self._problem.isMIP() else {"solver": "ipm"}
+        options = {"gapRel": 1e-7, "warmStart": warm} if self._problem.isMIP() else {"solver": method}
         return self._problem.solve(pulp.HiGHS(msg=False, threads=1, timeLimit=seconds, **options))
+
+    def solver(self) -> Highs:
+        """The solver, with the model as it was last solved."""
+        return cast(Highs, self._problem.solverModel)
 
 
 def value_of(variable: pulp.LpVariable) -> float:
@@ -139,9 +146,10 @@ def solve_routes(cluster: Cluster, demands: Demands, sets: Collection[WorkerSet]
 
 
 class _Placement(_Shuffle):
-    def __init__(self, rules: Rules, candidates: Collection[WorkerSet], nested: bool) -> None:
-        smallest = min(map(int.bit_count, candidates))
-        super().__init__(rules, nested_sets(candidates, smallest - 1) if nested else set(candidates), nested)
+    """Bytes may nest down to sets of `nest_to` holders. With 0 they may not nest at all."""
+
+    def __init__(self, rules: Rules, candidates: Collection[WorkerSet], nest_to: int) -> None:
+        super().__init__(rules, nested_sets(candidates, nest_to) if nest_to else set(candidates), bool(nest_to))
         self.unit = rules.total / _SCALE
         self.batches = {holders: self.variable() for holders in candidates}
         for (held, receiver), terms in self.rows.items():
@@ -164,9 +172,13 @@ class Weighed(NamedTuple):
     """No placement on the same candidates has less load."""
 
 
-def solve_split(rules: Rules, candidates: Collection[WorkerSet], nested: bool, seconds: float) -> Weighed | None:
-    """Weigh the candidate batches: least load first, then balance."""
-    program = _Placement(rules, candidates, nested)
+def solve_split(
+    rules: Rules, candidates: Collection[WorkerSet], nest_to: int, seconds: float, least: Batches | None = None
+) -> Weighed | None:
+    """Weigh the candidate batches, each at least as in `least`: least load first, then balance."""
+    program = _Placement(rules, candidates, nest_to)
+    for holders, size in (least or {}).items():
+        program.at_least([(program.batches[holders], 1)], size / program.unit)
     balance = [(program.busiest_sender(), 4 * _TIE_BREAK), (program.peak(program.stored, rules.shares), _TIE_BREAK)]
     solved = program.minimise(program.load() + balance, seconds)
     if solved.status != pulp.LpSolveStatus.Optimal:
@@ -181,13 +193,63 @@ def solve_split(rules: Rules, candidates: Collection[WorkerSet], nested: bool, s
     )
 
 
+class RestMaySplit:
+    """A judge for the search that sees nesting: the least load if all but the added files could be split.
+
+    Each verdict is a warm-started solve of about a millisecond. The load is convex in the batches' sizes, so each
+    solve also gives a plane below it, and most moves are ruled out by those planes alone.
+    """
+
+    def __init__(self, rules: Rules, candidates: Sequence[WorkerSet], seconds: float) -> None:
+        program = _Placement(rules, candidates, nest_to=1)
+        program.minimise(program.load(), seconds, method="simplex")
+        self._highs, self._unit = program.solver(), program.unit
+        self._highs.setOptionValue("time_limit", math.inf)
+        self._ranks = {holders: rank for rank, holders in enumerate(candidates)}
+        self._columns = np.array([program.batches[holders].id for holders in candidates], np.int32)
+        self._least = np.zeros(len(candidates))
+        self._slopes, self._heights = np.zeros((1, len(candidates))), np.zeros(1)
+        self._known: dict[bytes, float] = {}
+
+    def add(self, holders: WorkerSet, size: float) -> None:
+        self._least[self._ranks[holders]] += size / self._unit
+
+    def load(self, limit: float) -> float:
+        least = self._least.round(9) + 0.0  # no negative zero
+        if (key := least.tobytes()) not in self._known:
+            if (at_least := float((self._slopes @ least + self._heights).max()) * self._unit) > limit:
+                return at_least
+            self._highs.changeColsBounds(len(least), self._columns, least, np.full(len(least), math.inf))
+            self._highs.run()
+            self._known[key] = math.inf
+            if self._highs.getModelStatus() == HighsModelStatus.kOptimal:
+                load = self._highs.getObjectiveValue()
+                slopes = np.array(self._highs.getSolution().col_dual)[self._columns].clip(0)
+                self._slopes = np.vstack([self._slopes, slopes])
+                self._heights = np.append(self._heights, load - slopes @ least)
+                self._known[key] = load * self._unit
+        return self._known[key]
+
+
+class Solved(NamedTuple):
+    holders: Mapping[int, WorkerSet]
+    """By file. Empty if no solution was found."""
+    routes: Routes
+    bound: float
+
+
 def solve_whole(
-    rules: Rules, candidates: Collection[WorkerSet], nested: bool, seconds: float, start: Sequence[WorkerSet]
-) -> tuple[Sequence[WorkerSet], Routes, float]:
-    """Each file's holders and the routes, by branch and cut from `start`, and the bound that was proved."""
-    program = _Placement(rules, candidates, nested)
+    rules: Rules,
+    candidates: Collection[WorkerSet],
+    nest_to: int,
+    seconds: float,
+    start: Mapping[int, WorkerSet],
+    fixed: Mapping[int, WorkerSet],
+) -> Solved:
+    """Place the files in `start` by branch and cut, around those in `fixed`."""
+    program = _Placement(rules, candidates, nest_to)
     # Files of one size are interchangeable. Counting them spares the solver all their permutations.
-    files_by_size = group_by_size(rules.sizes)
+    files_by_size = group_by_size({file: rules.sizes[file] for file in start})
     counts = {}
     for size, files in files_by_size.items():
         started = Counter(start[file] for file in files)
@@ -196,23 +258,25 @@ def solve_whole(
             counts[size, holders] = program.variable(min(len(files), int(most + _ZERO)), whole=True)
             counts[size, holders].setInitialValue(started[holders], check=False)
         program.exactly([(counts[size, holders], 1) for holders in candidates], len(files))
+    settled = batches_of(Held(file, rules.sizes[file], holders) for file, holders in fixed.items())
     for holders, batch in program.batches.items():
-        program.exactly([(batch, -1), *((counts[size, holders], size / program.unit) for size in files_by_size)], 0)
+        counted = ((counts[size, holders], -size / program.unit) for size in files_by_size)
+        program.exactly([(batch, 1), *counted], settled.get(holders, 0) / program.unit)
     solved = program.minimise(program.load(), seconds, warm=True)
-    found = list(start)
-    if solved.has_solution:
-        for size, files in files_by_size.items():
-            places = [holders for holders in candidates for _ in range(round(value_of(counts[size, holders])))]
-            for file, holders in zip(files, places, strict=True):
-                found[file] = holders
+    bound = (solved.best_bound or 0.0) * program.unit
+    if not solved.has_solution:
+        return Solved({}, {}, bound)
+    found = dict(fixed)
+    for size, files in files_by_size.items():
+        places = [holders for holders in candidates for _ in range(round(value_of(counts[size, holders])))]
+        found.update(zip(files, places, strict=True))
     scaled = {holders: value_of(size) for holders, size in program.batches.items()}
-    routes = program.routes(rules.demands(scaled)) if solved.has_solution else {}
-    return found, routes, (solved.best_bound or 0.0) * program.unit
+    return Solved(found, program.routes(rules.demands(scaled)), bound)
 
 
-def group_by_size(sizes: Sequence[float]) -> Mapping[float, list[int]]:
+def group_by_size(sizes: Mapping[int, float]) -> Mapping[float, list[int]]:
     files_by_size = defaultdict(list)
-    for file, size in enumerate(sizes):
+    for file, size in sizes.items():
         files_by_size[size].append(file)
     return files_by_size
 
@@ -220,7 +284,7 @@ def group_by_size(sizes: Sequence[float]) -> Mapping[float, list[int]]:
 def solve_packing(rules: Rules, seconds: float) -> list[WorkerSet] | None:
     """Any placement of whole files with the fewest replicas allowed, where greedy packing has found none."""
     program = Program()
-    files_by_size = group_by_size(rules.sizes)
+    files_by_size = group_by_size(dict(enumerate(rules.sizes)))
     everyone = range(rules.size)
     copies = {
         size: [program.variable(len(files), whole=True) for _ in everyone] for size, files in files_by_size.items()

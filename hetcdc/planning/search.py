@@ -2,11 +2,13 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Protocol
 
 from hetcdc.planning.effort import Effort
-from hetcdc.planning.groups import Routes, routes_of
-from hetcdc.planning.packing import packed
+from hetcdc.planning.groups import Routes, group_cost, routes_of
+from hetcdc.planning.packing import Packer, packed
 from hetcdc.planning.rules import Rules
 from hetcdc.planning.sets import WorkerSet, members
 
@@ -16,118 +18,124 @@ _BALANCE = 1e-7
 type _Move = list[tuple[int, WorkerSet]]
 
 
-class _Group:
-    __slots__ = ("cost", "lanes", "others")
+class Judge(Protocol):
+    """Keeps the load up to date as files move."""
 
-    def __init__(self, size: int) -> None:
-        self.lanes = [0.0] * size
-        self.others = size - 1
-        self.cost = 0.0
+    def add(self, holders: WorkerSet, size: float) -> None: ...
+
+    def load(self, limit: float) -> float:
+        """If the load is above `limit`, any figure above that will do."""
 
 
-class _Search:
-    """The load under fixed routes, kept up to date as files move."""
+class FixedRoutes:
+    """A judge that takes some microseconds."""
 
-    def __init__(self, rules: Rules, holders: Sequence[WorkerSet], routes: Routes) -> None:
+    def __init__(self, rules: Rules, routes: Routes) -> None:
         self._rules = rules
         self._routes = routes
-        self._groups: dict[WorkerSet, _Group] = {}
-        self._rides: dict[WorkerSet, list[tuple[_Group, int, float]]] = {}
-        self._random = random.Random(0)
-        self.packer = packed(rules, holders)
-        self.load = 0.0
-        for size, held in zip(rules.sizes, holders, strict=True):
-            self._add(held, size)
+        self._lanes: dict[WorkerSet, list[float]] = {}
+        self._costs: dict[WorkerSet, float] = defaultdict(float)
+        self._rides: dict[WorkerSet, list[tuple[WorkerSet, list[float], int, float]]] = {}
+        self._load = 0.0
 
-    def _add(self, holders: WorkerSet, size: float) -> None:
+    def add(self, holders: WorkerSet, size: float) -> None:
         if holders not in self._rides:
             self._rides[holders] = [
                 (
-                    self._groups.setdefault(group, _Group(group.bit_count())),
+                    group,
+                    self._lanes.setdefault(group, [0.0] * group.bit_count()),
                     members(group).index(receiver),
                     fraction * self._rules.shares[receiver],
                 )
                 for receiver in members(self._rules.everyone ^ holders)
                 for group, fraction in routes_of(self._routes, holders, receiver)
             ]
-        for group, lane, weight in self._rides[holders]:
-            lanes = group.lanes
+        for group, lanes, lane, weight in self._rides[holders]:
             lanes[lane] += size * weight
-            cost = max(max(lanes), sum(lanes) / group.others)
-            self.load += cost - group.cost
-            group.cost = cost
+            cost = group_cost(len(lanes), lanes)
+            self._load += cost - self._costs[group]
+            self._costs[group] = cost
 
-    def score(self) -> float:
-        rules = self._rules
-        rows = zip(rules.capacities, self.packer.room, rules.shares, strict=True)
-        return self.load + _BALANCE * sum([(cap - room) ** 2 / share for cap, room, share in rows]) / rules.total
-
-    def propose(self) -> _Move:
-        """New holders for one or two files."""
-        holders, below = self.packer.holders, self._random.randrange
-        file, other = below(len(holders)), below(len(holders))
-        ours, theirs = holders[file], holders[other]
-        anyone, one_of_ours = 1 << below(self._rules.size), 1 << self._random.choice(members(ours))
-        match below(6):
-            case 0:
-                return [(file, ours ^ anyone)]
-            case 1:
-                return [(file, ours ^ one_of_ours | anyone)]
-            case 2:  # beside another batch, where it can be coded with it
-                return [(file, theirs ^ 1 << self._random.choice(members(theirs)) | anyone)]
-            case 3:
-                return [(file, theirs), (other, ours)] if file != other else []
-            case 4:
-                return [(file, ours ^ one_of_ours), (other, theirs | one_of_ours)] if file != other else []
-            case _:
-                one_of_theirs = 1 << self._random.choice(members(theirs))
-                trade = [(file, ours ^ one_of_ours | one_of_theirs), (other, theirs ^ one_of_theirs | one_of_ours)]
-                return trade if file != other else []
-
-    def apply(self, move: _Move, check: bool = True) -> _Move | None:
-        """Make the move and return its undoing, or leave all as it was if it does not fit."""
-        packer = self.packer
-        undo = [(file, packer.holders[file]) for file, _ in move]
-        if undo == move:
-            return None
-        for file, holders in move:
-            packer.put(file, holders)
-        if check and not (packer.within_capacity() and all(self._rules.allows(holders) for _, holders in move)):
-            for file, holders in undo:
-                packer.put(file, holders)
-            return None
-        for (file, after), (_, before) in zip(move, undo, strict=True):
-            self._add(before, -self._rules.sizes[file])
-            self._add(after, self._rules.sizes[file])
-        return undo
-
-    def tolerates(self, worsening: float, temperature: float) -> bool:
-        return worsening <= 0 or (temperature > 0 and self._random.random() < math.exp(-worsening / temperature))
+    def load(self, limit: float) -> float:
+        return self._load
 
 
 def improve(
-    rules: Rules, holders: Sequence[WorkerSet], routes: Routes, effort: Effort, steps: int, heat: float = 0
+    rules: Rules,
+    holders: Sequence[WorkerSet],
+    judge: Judge,
+    effort: Effort,
+    steps: int,
+    heat: float = 0,
+    floor: float = -1,
 ) -> list[WorkerSet]:
-    """Move and trade files at random, and return the best placement seen.
+    """Move and trade files at random, and return the best placement seen. Reaching `floor` ends the search.
 
     With `heat`, this is simulated annealing: early on, a move may add that fraction of its file's own load.
     """
-    search = _Search(rules, holders, routes)
+    packer, generator = packed(rules, holders), random.Random(0)
+    for size, held in zip(rules.sizes, holders, strict=True):
+        judge.add(held, size)
+
+    def apply(move: _Move, undo: _Move) -> None:
+        for (file, after), (_, before) in zip(move, undo, strict=True):
+            judge.add(before, -rules.sizes[file])
+            judge.add(after, rules.sizes[file])
+            packer.put(file, after)
+
+    def unevenness() -> float:
+        rows = zip(rules.capacities, packer.room, rules.shares, strict=True)
+        return _BALANCE * sum([(capacity - room) ** 2 / share for capacity, room, share in rows]) / rules.total
+
     best = list(holders)
-    score = best_score = search.score()
-    load_per_byte = search.load / rules.total
+    score = best_score = judge.load(math.inf) + unevenness()
     for step in range(steps):
-        if step % 256 == 0 and not effort.left_s:
+        if best_score <= floor or not effort.left_s:
             break
-        move = search.propose()
-        if (undo := search.apply(move)) is None:
+        move = _propose(packer.holders, rules.size, generator)
+        undo = [(file, packer.holders[file]) for file, _ in move]
+        if move == undo or not _fits(packer, move, undo):
             continue
-        moved = search.score()
-        temperature = heat * load_per_byte * rules.sizes[move[0][0]] * (1 - step / steps) ** 2
-        if not search.tolerates(moved - score, temperature):
-            search.apply(undo, check=False)
+        apply(move, undo)
+        temperature = heat * best_score * rules.sizes[move[0][0]] / rules.total * (1 - step / steps)
+        tolerated = score - temperature * math.log(1 - generator.random()) if heat and best_score < math.inf else score
+        moved = judge.load(tolerated) + unevenness()
+        if moved > tolerated:
+            apply(undo, move)
             continue
         score = moved
         if score < best_score - rules.total * 1e-13:
-            best, best_score = list(search.packer.holders), score
+            best, best_score = list(packer.holders), score
     return best
+
+
+def _fits(packer: Packer, move: _Move, undo: _Move) -> bool:
+    if not all(packer.rules.allows(holders) for _, holders in move):
+        return False
+    for file, holders in move:
+        packer.put(file, holders)
+    fits = packer.within_capacity()
+    for file, holders in undo:
+        packer.put(file, holders)
+    return fits
+
+
+def _propose(holders: Sequence[WorkerSet], workers: int, generator: random.Random) -> _Move:
+    """New holders for one or two files."""
+    file, other = generator.randrange(len(holders)), generator.randrange(len(holders))
+    ours, theirs = holders[file], holders[other]
+    anyone = 1 << generator.randrange(workers)
+    one_of_ours, one_of_theirs = 1 << generator.choice(members(ours)), 1 << generator.choice(members(theirs))
+    match generator.randrange(3 if file == other else 6):
+        case 0:
+            return [(file, ours ^ anyone)]
+        case 1:
+            return [(file, ours ^ one_of_ours | anyone)]
+        case 2:  # beside another batch, where it can be coded with it
+            return [(file, theirs ^ one_of_theirs | anyone)]
+        case 3:
+            return [(file, theirs), (other, ours)]
+        case 4:
+            return [(file, ours ^ one_of_ours), (other, theirs | one_of_ours)]
+        case _:
+            return [(file, ours ^ one_of_ours | one_of_theirs), (other, theirs ^ one_of_theirs | one_of_ours)]

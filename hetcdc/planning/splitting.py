@@ -24,56 +24,64 @@ class Weights(NamedTuple):
     bound: float
 
 
-def weigh_batches(rules: Rules, effort: Effort, nested: bool = True) -> Weights:
+def weigh_batches(rules: Rules, effort: Effort, nested: bool = True, rough: bool = False) -> Weights:
     """Start from a design. Where the linear program fits the effort, let it weigh ever more sets of holders."""
     max_batches = min(rules.problem.max_batches, effort.segments / rules.size)
     bound = rules.lower_bound()
     few_sets = count_sets(rules, copies_around(rules)) <= max_batches
     start = (spread_evenly(rules) if few_sets else None) or resolvable(rules, max_batches)
+    effort.reserve_for(len(start) * rules.size)
     best = Weights(start, {}, coded_load(rules.demands(start), {}), bound)
     stored = rules.stored(start)
     symmetric = max(stored) <= min(stored) * (1 + DUST) and min(rules.speeds) == 1
     if best.load <= bound * (1 + DUST) and (symmetric or not best.load):
         return best
 
-    def rows(copies: range) -> int:
-        smallest = max(min(2, copies.start), copies.start - nested)
-        return sum(math.comb(rules.size, size) * (rules.size - size) for size in range(smallest, copies.stop))
-
-    every, wide, narrow = copies_around(rules, rules.size), copies_around(rules, 1), copies_around(rules)
-    steps = (
-        [every] if rows(every) <= _SMALL_ROWS else [copies for copies in (wide, every) if rows(copies) <= effort.rows]
-    )
-    if not steps and rows(narrow) <= 2.5 * effort.rows:
-        steps = [narrow]
     solved = False
-    for copies in dict.fromkeys(steps if few_sets else []):
+    for sizes in set_sizes(rules, effort, rough) if few_sets else ():
         if solved and best.load <= best.bound * 1.001:
             break
-        found = _solve(rules, {*start, *all_sets(rules, copies)}, nested, effort)
-        if found and copies == every:
+        found = solve(rules, {*start, *all_sets(rules, sizes)}, sizes.start * nested, effort)
+        if found and len(sizes) == rules.size:
             best = best._replace(bound=max(best.bound, found.bound))
         if found and len(found.batches) > max_batches:
             heaviest = sorted(found.batches.keys() - start.keys(), key=found.batches.__getitem__, reverse=True)
-            found = _solve(rules, {*start, *heaviest[: max(0, int(max_batches) - len(start))]}, nested, effort)
+            kept = {*start, *heaviest[: max(0, int(max_batches) - len(start))]}
+            found = solve(rules, kept, sizes.start * nested, effort)
         if found and found.load <= best.load * (1 + 1e-7):
             best, solved = found._replace(bound=best.bound), True
     if not solved and nested and best.load > bound * 1.001:
         demands = rules.demands(start)
         routes = greedy_routes(rules, demands, effort)
-        best = min(best, Weights(start, routes, coded_load(demands, routes), best.bound), key=lambda found: found.load)
+        if (load := coded_load(demands, routes)) < best.load:
+            best = Weights(start, routes, load, best.bound)
     return best
 
 
-def _solve(rules: Rules, candidates: Collection[WorkerSet], nested: bool, effort: Effort) -> Weights | None:
+def set_sizes(rules: Rules, effort: Effort, rough: bool = False) -> list[range]:
+    """For each program worth solving, in turn, the sizes of the sets in it. The best sizes are near r."""
+
+    def rows(sizes: range) -> int:
+        return sum(math.comb(rules.size, size) * (rules.size - size) for size in sizes)
+
+    every, near = range(1, rules.size + 1), copies_around(rules)
+    if rows(every) <= _SMALL_ROWS:
+        return [every]
+    wider = [range(max(1, near.start - 1), near.stop + more) for more in (1, 0)]
+    affordable = [sizes for sizes in wider if rows(sizes) <= effort.rows][:1] + [every] * (rows(every) <= effort.rows)
+    return affordable if affordable and not rough else [near] * (rows(near) <= 2.5 * effort.rows)
+
+
+def solve(
+    rules: Rules, candidates: Collection[WorkerSet], nest_to: int, effort: Effort, least: Batches | None = None
+) -> Weights | None:
     if not effort.left_s:
         return None
     from hetcdc.planning.program import solve_split
 
-    found = solve_split(rules, sorted(candidates), nested, effort.left_s)
-    return found and Weights(
-        found.batches, found.routes, coded_load(rules.demands(found.batches), found.routes), found.bound
-    )
+    if not (found := solve_split(rules, sorted(candidates), nest_to, effort.left_s, least)):
+        return None
+    return Weights(found.batches, found.routes, coded_load(rules.demands(found.batches), found.routes), found.bound)
 
 
 def lay_files(rules: Rules, batches: Batches) -> list[Held]:

@@ -7,6 +7,8 @@ def water_fill(amount: float, speeds: Sequence[float], levels: Sequence[float], 
     """What each takes of `amount`, at most its limit, to even out (level + taken) / speed."""
     if amount >= sum(limits):
         return list(limits)
+    if amount <= 0:
+        return [0.0] * len(limits)
     rows = list(zip(speeds, levels, limits, strict=True))
     changes = [(level / speed, speed) for speed, level, _ in rows]
     changes += [((level + min(limit, amount)) / speed, -speed) for speed, level, limit in rows]
@@ -18,4 +20,4 @@ def water_fill(amount: float, speeds: Sequence[float], levels: Sequence[float], 
             surface += (amount - filled) / rate
             break
         surface, filled, rate = height, filled + step, rate + change
-    return [min(limit, max(0.0, surface * speed - level)) for speed, level, limit in rows]
+    return [min(limit, amount, max(0.0, surface * speed - level)) for speed, level, limit in rows]

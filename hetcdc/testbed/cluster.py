@@ -2,11 +2,10 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from hetcdc import machine
@@ -32,8 +31,7 @@ class Cluster:
         self.credentials = processes.folder / "credentials" if tls else None
         if self.credentials:
             create_credentials(self.credentials)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"{self._host(COORDINATOR)}:{probe.getsockname()[1]}"
+        self.address = f"{self._host(COORDINATOR)}:0"
 
     @property
     def environment(self) -> dict[str, str]:
@@ -67,6 +65,9 @@ class Cluster:
             **options,
         )
 
+        self._wait_for(lambda: self._log(COORDINATOR).partition("is listening on ")[2].endswith("\n"))
+        self.address = self._log(COORDINATOR).partition("is listening on ")[2].split()[0]
+
     def start_worker(self, name: str) -> None:
         """A worker that ran before comes back on its own data folder."""
         count = len(self.workers)
@@ -80,18 +81,22 @@ class Cluster:
 
     def wait_until_ready(self) -> None:
         """Until the coordinator has taken in every worker that is running."""
+        self._wait_for(lambda: all(map(self._has_joined, self.workers.keys() & self.processes.running.keys())))
+
+    def _wait_for(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S
-        while not all(map(self._is_ready, self.processes.running)):
+        while not condition():
             self.processes.require_alive()
             if time.monotonic() > deadline:
                 raise BadState(f"the cluster did not start; its logs are in {self.processes.folder}")
             time.sleep(0.02)
 
-    def _is_ready(self, label: str) -> bool:
-        if label == COORDINATOR:
-            return "is listening" in self.processes.log_of(label).read_text()
-        said = re.findall(rf"\b{label} at \S+ has (joined|gone)", self.processes.log_of(COORDINATOR).read_text())
-        return said[-1:] == ["joined"] and "attached" in self.processes.log_of(label).read_text()
+    def _log(self, label: str) -> str:
+        return self.processes.log_of(label).read_text()
+
+    def _has_joined(self, label: str) -> bool:
+        said = re.findall(rf"\b{label} at \S+ has (joined|gone)", self._log(COORDINATOR))
+        return said[-1:] == ["joined"] and "attached" in self._log(label)
 
     def _start(self, label: str, module: str, /, **options: object) -> None:
         self.processes.log_of(label).write_text("")

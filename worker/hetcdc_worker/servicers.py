@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+
+import grpc
 
 from hetcdc.errors import Aborted, HetcdcError, explain
 from hetcdc.files.listing import list_files
@@ -34,15 +36,16 @@ class WorkerServicer:
         self.sessions.add(session)
 
         async def forward_events() -> None:
-            while True:
-                await stream.send(await session.events.get())
+            with suppress(asyncio.QueueShutDown, grpc.aio.InternalError):
+                while True:
+                    await stream.send(await session.events.get())
 
         forwarding = asyncio.create_task(forward_events())
         try:
             await session.follow(stream)
         finally:
-            forwarding.cancel()
             await asyncio.shield(self._close(session))
+        await forwarding  # gRPC cannot end a call while a write is pending
 
     async def copy_files(self, request: messages.CopyFilesRequest) -> messages.CopyFilesResponse:
         files = await in_thread(open_shared, request.files)

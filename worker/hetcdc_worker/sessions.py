@@ -40,6 +40,7 @@ class Session:
 
     async def close(self) -> None:
         self._stop()
+        self.events.shutdown(immediate=True)
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await in_thread(self._cleanup.close)
 

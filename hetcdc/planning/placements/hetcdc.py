@@ -12,6 +12,9 @@ from hetcdc.planning.rules import Rules, batches_of
 from hetcdc.planning.splitting import lay_files, weigh_batches
 from hetcdc.planning.whole_files import place_whole
 
+_QUICK, _PER_SECOND = 30_000, 500_000
+"""The files times workers that a baseline places in no time worth counting, and in a second."""
+
 
 def place(rules: Rules, effort: Effort) -> Placed:
     if rules.problem.split:
@@ -22,12 +25,12 @@ def place(rules: Rules, effort: Effort) -> Placed:
         load, best = (whole.load, Placed(whole_pieces(rules, whole.holders), whole.bound, WHOLE_FILES, whole.routes))
     # The search is not exact, so a baseline could be lucky. Then its placement is taken.
     for baseline in (homogeneous, hct):
-        if load <= best.bound * (1 + 1e-6):
+        if load <= best.bound * (1 + 1e-6) or len(rules.sizes) * rules.size > _QUICK + _PER_SECOND * effort.left_s:
             break
         with suppress(NoRoom):
             pieces = baseline.place(rules, Effort(effort.limit_s / 100)).pieces
             batches = batches_of(pieces)
-            if len(batches) * rules.size <= 2 * effort.segments:
+            if len(batches) * rules.size <= effort.segments:
                 demands = rules.demands(batches)
                 if perfect_load(demands) < load and (lucky := coded_load(demands, {})) < load * (1 - 1e-7):
                     load, best = lucky, best._replace(pieces=pieces, routes=None)
