@@ -4,6 +4,9 @@ import re
 
 from hetcdc.errors import BadInput
 
+DEFAULT_GROUP = "239.255.77.0:7077"
+CELLS = 8
+"""Workers are dealt into this many cells. Each set of cells has one of the group's 256 multicast addresses."""
 WILDCARD_HOSTS = ("", "0.0.0.0", "[::]")
 
 

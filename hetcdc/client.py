@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from hetcdc import __version__
 from hetcdc.credentials import Credentials
 from hetcdc.embedded import Embedded
+from hetcdc.engine.compression import sample_ratio
 from hetcdc.errors import Aborted, BadInput, Unreachable
 from hetcdc.files.listing import list_files
 from hetcdc.files.locations import ClientPath, DatasetName, Location, Scratch, SharedPath, parse_location
@@ -22,8 +23,9 @@ from hetcdc.progress import Show, counter
 from hetcdc.rpc.channels import CALL_TIMEOUT_S, COORDINATOR_CURE, Channels, calling, error_of
 from hetcdc.sizes import MIB
 from hetcdc.sources import Source
-from hetcdc.transport.direct import direct_transport
-from hetcdc.transport.replicas import download, size_of, upload
+from hetcdc.transport.multicast.sockets import Interface
+from hetcdc.transport.replicas import download, holders_of, size_of, upload
+from hetcdc.transport.routes import Outlets
 from hetcdc.v1 import coordinator_pb2 as messages
 from hetcdc.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from hetcdc.v1.job_pb2 import JobSpec, PlacementOptions, Report, Seconds, WorkerReport
@@ -42,16 +44,19 @@ class Client:
     """Made by `connect` or `attach`. Whatever it leaves unfinished is removed when it ends."""
 
     def __init__(
-        self, coordinator: CoordinatorServiceAsyncStub, channels: Channels, lease: str, show: Show, shares_disk: bool
+        self, coordinator: CoordinatorServiceAsyncStub, outlets: Outlets, lease: str, show: Show, shares_disk: bool
     ) -> None:
         self._coordinator = coordinator
-        self._channels = channels
+        self._outlets = outlets
         self._lease = lease
         self._show = show
         self._shares_disk = shares_disk
 
     async def status(self, min_workers: int = 0, timeout_s: float = CALL_TIMEOUT_S) -> messages.GetStatusResponse:
         return await self._coordinator.GetStatus(messages.GetStatusRequest(min_workers=min_workers), timeout=timeout_s)
+
+    async def probe(self, cached: bool) -> messages.ProbeNetworkResponse:
+        return await self._coordinator.ProbeNetwork(messages.ProbeNetworkRequest(cached=cached))
 
     async def datasets(self) -> Sequence[messages.DatasetSummary]:
         return (await self._coordinator.ListDatasets(messages.ListDatasetsRequest(), timeout=CALL_TIMEOUT_S)).datasets
@@ -68,36 +73,51 @@ class Client:
         format_name: str,
         options: PlacementOptions,
         overwrite: bool,
+        transport: str = "auto",
     ) -> Report:
         if all(isinstance(location, SharedPath) for location in inputs):
             started = time.monotonic()
             request = messages.ImportDatasetRequest(
                 name=dataset.name, inputs=map(str, inputs), format=format_name, options=options, overwrite=overwrite
             )
-            return _store_report((await self._coordinator.ImportDataset(request)).dataset, 0, started, started)
+            imported = await self._coordinator.ImportDataset(request)
+            return _store_report(imported.dataset, "direct", imported.probe_bytes, started, started)
         paths = [location.path for location in inputs if isinstance(location, ClientPath)]
         if len(paths) < len(inputs):
             raise BadInput("put takes either paths on this machine or file:// URLs; `hetcdc get` a dataset first")
         files, record_format = list_files(paths, format_name)
         placing = messages.PlaceDatasetRequest(
-            name=dataset.name, format=record_format.name, files=files, options=options, overwrite=overwrite
+            name=dataset.name,
+            format=record_format.name,
+            files=files,
+            options=options,
+            overwrite=overwrite,
+            transport=transport,
         )
         return (await self.store(placing, FileSet(files)))[1]
 
     async def store(self, request: messages.PlaceDatasetRequest, source: Source) -> tuple[Dataset, Report]:
         """Place a dataset, and stream its bytes straight to the holders."""
         started, request.lease = time.monotonic(), self._lease
-        dataset = (await self._coordinator.PlaceDataset(request)).dataset
-        planned = time.monotonic()
+        request.can_multicast = bool(self._outlets.interface)
+        if request.transport == "multicast" and request.name and not request.can_multicast:
+            raise BadInput("to put over multicast, pass --multicast-interface NAME")
+        request.compression_ratio = sample_ratio(source, sum(file.size for file in request.files))
+        placed = await self._coordinator.PlaceDataset(request)
+        dataset, planned = placed.dataset, time.monotonic()
         destination = PushRequest(upload=Upload(dataset_id=dataset.id, durable=bool(dataset.name)))
-        async with direct_transport(self._channels, dataset.slots, destination, _WINDOW_BYTES) as transport:
+        async with self._outlets.open(
+            placed.route, dataset.slots, holders_of(dataset.splits), destination, _WINDOW_BYTES
+        ) as transport:
             await upload(dataset.splits, source, transport, advance=counter(self._show, "store", size_of(dataset)))
         if isinstance(source, FileSet):
             source.verify()
         await self._coordinator.CommitDataset(
             messages.CommitDatasetRequest(dataset_id=dataset.id), timeout=2 * CALL_TIMEOUT_S
         )
-        return dataset, _store_report(dataset, transport.wire_bytes, started, planned)
+        return dataset, _store_report(
+            dataset, placed.route.transport, transport.wire_bytes + placed.probe_bytes, started, planned
+        )
 
     async def get(self, location: Location, folder: Path) -> Dataset:
         with OutputFolder(folder, replaceable=lambda _: ()) as output:
@@ -135,7 +155,8 @@ class Client:
                         format=listing.format.name,
                         files=listing.files,
                         options=spec.input_placement,
-                        scheme=spec.scheme,
+                        job=spec,
+                        transport=spec.transport,
                     )
                     dataset, stored = await self.store(placing, FileSet(listing.files))
                     stores.append(stored)
@@ -176,20 +197,20 @@ class Client:
             writer.write(position, data)
             advance(len(data))
 
-        return dataset, await download(dataset, self._channels, write)
+        return dataset, await download(dataset, self._outlets.channels, write)
 
 
 def _as_shared(location: Location) -> Location:
     return SharedPath(str(Path(location.path).absolute())) if isinstance(location, ClientPath) else location
 
 
-def _store_report(dataset: Dataset, wire_bytes: int, started: float, planned: float) -> Report:
+def _store_report(dataset: Dataset, transport: str, wire_bytes: int, started: float, planned: float) -> Report:
     size, now = size_of(dataset), time.monotonic()
     held = [
         sum(split.length for split in dataset.splits if slot in split.holders) for slot in range(len(dataset.slots))
     ]
     return Report(
-        transport="direct",
+        transport=transport,
         input_bytes=size,
         store_wire_bytes=wire_bytes,
         seconds=Seconds(total=now - started, plan=planned - started, store=now - planned),
@@ -205,9 +226,14 @@ def _store_report(dataset: Dataset, wire_bytes: int, started: float, planned: fl
 
 @asynccontextmanager
 async def connect(
-    address: str, credentials: Credentials | None, show: Show = lambda *_: None, shares_disk: bool = False
+    address: str,
+    credentials: Credentials | None,
+    show: Show = lambda *_: None,
+    shares_disk: bool = False,
+    multicast_interface: str | None = None,
 ) -> AsyncIterator[Client]:
-    async with Channels(credentials) as channels:
+    async with Channels(credentials) as channels, AsyncExitStack() as stack:
+        interface = stack.enter_context(Interface(multicast_interface)) if multicast_interface else None
         coordinator = CoordinatorServiceStub(await channels.to(address))
         lease = coordinator.HoldLease(messages.HoldLeaseRequest(), wait_for_ready=shares_disk)
         with calling(f"the coordinator at {address}", COORDINATOR_CURE):
@@ -217,7 +243,7 @@ async def connect(
                 )
             except TimeoutError:
                 raise Unreachable(f"the coordinator at {address} does not answer; {COORDINATOR_CURE}") from None
-            yield Client(coordinator, channels, granted.lease, show, shares_disk)
+            yield Client(coordinator, Outlets(channels, interface), granted.lease, show, shares_disk)
 
 
 @asynccontextmanager

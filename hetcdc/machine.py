@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+_LOCAL_FILE_SYSTEMS = (b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay")
+
 
 def cores() -> int:
     return os.process_cpu_count() or 1
@@ -23,3 +25,13 @@ def default_memory_bytes(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # no such group in this mount, or "max"
                 limits.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
     return min(limits) // 2
+
+
+def is_remote(path: Path, mounts: Path = Path("/proc/self/mountinfo")) -> bool:
+    """Whether reading the file may cross a network. Only the file systems known to be local count as local."""
+    with suppress(OSError):
+        device = path.stat().st_dev
+        for fields in map(bytes.split, mounts.read_bytes().splitlines()):
+            if fields[2] == b"%d:%d" % (os.major(device), os.minor(device)):
+                return fields[fields.index(b"-") + 1] not in _LOCAL_FILE_SYSTEMS
+    return True

@@ -14,7 +14,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from cyclopts import Parameter, config
 
-from hetcdc.addresses import split_address
+from hetcdc.addresses import is_unix, split_address
 from hetcdc.commands import SecurityOptions, make_app, run_app, run_until_signalled
 from hetcdc.errors import BadState
 
@@ -28,6 +28,19 @@ class ServiceOptions(SecurityOptions):
     """Serve Prometheus metrics on this HOST:PORT."""
     lifeline: Annotated[bool, Parameter(show=False)] = False
     """Stop when standard input ends. An embedded cluster's services die with their client this way."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttachedOptions(ServiceOptions):
+    coordinator: str
+    """The coordinator's HOST:PORT."""
+    advertise: str | None = None
+    """The HOST:PORT at which others reach it. The default follows from --listen."""
+
+    def check_addresses(self) -> None:
+        for address in (self.coordinator, self.advertise):
+            if address and not is_unix(address):
+                split_address(address)
 
 
 class Metric(NamedTuple):

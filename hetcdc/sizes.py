@@ -43,6 +43,10 @@ def parse_rate(text: str) -> float:
     return rate
 
 
+def format_rate(bytes_per_second: float) -> str:
+    return format_size(8 * bytes_per_second).removesuffix("B") + "bit/s"
+
+
 def format_size(size: float) -> str:
     """Three significant digits, in decimal units."""
     for unit in ("B", "kB", "MB", "GB", "TB", "PB"):

@@ -31,7 +31,7 @@ def mapped_keys(keys, first_keys):
     with Spool(Budget(10**5), Path()) as spool:
         return [
             [key for b in read_buckets([blob], 1, range(1)) for key in read_extents(b, [Extent(0, b.size)])[::100]]
-            for blob, _ in map_block(block, partitioner, spool)
+            for blob, *_ in map_block(block, partitioner, spool)
         ]
 
 

@@ -89,6 +89,7 @@ class Datasets:
             slots=[member.peer for member in workers],
             splits=splits,
             placement=placement_name(placement.options),
+            compression_ratio=placement.compression_ratio,
         )
         self._catalog.begin(dataset)
         self._entries[dataset.id] = _Entry(dataset)

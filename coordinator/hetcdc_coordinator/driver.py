@@ -18,6 +18,7 @@ from hetcdc.planning.placements import DEFAULT, nests, scheme_named
 from hetcdc.v1.job_pb2 import JobSpec, PlacementOptions, Progress, Report
 from hetcdc.v1.storage_pb2 import Dataset, File, Split
 from hetcdc.v1.worker_pb2 import Attempt, FolderOutput
+from hetcdc_coordinator.choosing import CHOICES, Chooser, Decision, choice
 from hetcdc_coordinator.datasets import Datasets
 from hetcdc_coordinator.inputs import JobInputs, resolve_inputs
 from hetcdc_coordinator.layout import MAX_PARTITIONS, lay_out, map_once, sizes_of
@@ -25,10 +26,8 @@ from hetcdc_coordinator.links import Links
 from hetcdc_coordinator.membership import Member
 from hetcdc_coordinator.placing import Placement, names_a_placement, planning_worker
 from hetcdc_coordinator.report import account
-from hetcdc_coordinator.shuffles import Shuffle
+from hetcdc_coordinator.shuffles import Shuffle, workload
 from hetcdc_coordinator.state_machine import JobMachine, Phase, Task
-
-SCHEMES = ("auto", "coded", "uncoded", "plain")
 
 
 class Driver:
@@ -51,25 +50,25 @@ class Driver:
             raise BadInput(f"the output {self.output} is also an input; name another output")
         if spec.output_replication and not isinstance(self.output, DatasetName):
             raise BadInput("--output-replication applies only to a dataset: output")
-        if spec.scheme and spec.scheme not in SCHEMES:
-            raise BadInput(f"there is no scheme {spec.scheme!r}; choose {', '.join(SCHEMES)}")
+        for option in CHOICES:
+            choice(option, getattr(spec, option))
         if spec.reducers > MAX_PARTITIONS:
             raise BadInput(f"--reducers is at most {MAX_PARTITIONS:,}")
         scheme_named(spec.input_placement.placement or DEFAULT)
         if spec.format:
             format_named(spec.format)
 
-    async def run(self, workers: Sequence[Member], show: Callable[[list[Progress]], None]) -> Report:
+    async def run(self, workers: Sequence[Member], chooser: Chooser, show: Callable[[list[Progress]], None]) -> Report:
         started = time.monotonic()
         async with AsyncExitStack() as owner:
-            inputs = await resolve_inputs(self._inputs, self._spec, workers, self._datasets, owner)
+            inputs = await resolve_inputs(self._inputs, self._spec, workers, self._datasets, chooser, owner)
             record_format = inputs.format(self._spec.format)
             if isinstance(self.output, DatasetName):  # refuse now, and not after all the work
                 self._datasets.require_free(self.output.name, self._spec.overwrite)
                 self._output_placement([inputs.size], record_format).rules(self._datasets.with_free_capacity(workers))
             cluster = Cluster([planning_worker(member.info) for member in workers])
-            scheme, reason = self._choose_scheme(inputs)
-            task, shuffle = await asyncio.to_thread(self._plan, workers, cluster, inputs, record_format, scheme)
+            decision = await self._decide(cluster, inputs, chooser)
+            task, shuffle = await asyncio.to_thread(self._plan, workers, cluster, inputs, record_format, decision)
             self.shuffle, self.worker_names = shuffle, [member.info.name for member in workers]
             machine, planned = JobMachine(task, shuffle), time.monotonic()
             prepared = asyncio.create_task(asyncio.to_thread(shuffle.prepare))
@@ -81,7 +80,12 @@ class Driver:
                 while machine.phase is not Phase.DONE:
                     if machine.phase is Phase.AWAITING_DATASET:
                         dataset = await self._place_output(owner, workers, task, machine)
-                        links.send(machine.deliver(dataset))
+                        dataset.compression_ratio = inputs.compression_ratio
+                        sent = sum(split.length * (len(split.holders) - 1) for split in dataset.splits) / max(
+                            1, inputs.size
+                        )
+                        route = await chooser.for_storing(self._spec.transport, True, inputs.size, sent, len(workers))
+                        links.send(machine.deliver(dataset, route))
                     worker, event = await links.receive()
                     orders = machine.handle(worker, event, time.monotonic())
                     if event.HasField("mapped"):  # it may complete a round, which is then scheduled
@@ -94,41 +98,58 @@ class Driver:
                 await self._datasets.commit(dataset.id)
                 self.output = self.output if dataset.name else Scratch(dataset.id)
 
-        report = account(cluster, sizes_of(inputs.holdings), task.layout.reducers, machine, shuffle, links.wire_bytes)
+        report = account(
+            cluster,
+            sizes_of(inputs.holdings),
+            task.layout.reducers,
+            machine,
+            shuffle,
+            links.wire_bytes + chooser.probe_bytes,
+        )
         placement = "+".join(dict.fromkeys(inputs.placements))
         report.MergeFrom(
             Report(
-                job=self._id, scheme=scheme, reason=reason, transport="direct", placement=placement, version=__version__
+                job=self._id, **decision.way._asdict(), reason=decision.reason, placement=placement, version=__version__
             )
         )
         report.seconds.plan, report.seconds.total = planned - started, time.monotonic() - started
         return report
 
-    def _choose_scheme(self, inputs: JobInputs) -> tuple[str, str]:
+    async def _decide(self, cluster: Cluster, inputs: JobInputs, chooser: Chooser) -> Decision:
         spec = self._spec
-        if spec.scheme not in ("", "auto"):
-            return spec.scheme, ""
-        if names_a_placement(spec.input_placement) or spec.HasField("scheduler") or set(inputs.placements) != {DEFAULT}:
-            return "coded", "a placement or scheduler was named"
-        if all(holders.bit_count() == 1 for holders in inputs.holdings):
-            return "plain", "the input has no replicas to code with"
-        return ("uncoded", "on direct streams a coded packet is sent once to each receiver, which saves nothing")
+        named = (
+            names_a_placement(spec.input_placement) or spec.HasField("scheduler") or set(inputs.placements) != {DEFAULT}
+        )
+        may_code, nested = chooser.transports(spec.transport) != ["direct"], all(map(nests, inputs.placements))
+        work = await asyncio.to_thread(
+            workload, cluster, sizes_of(inputs.holdings), inputs.compression_ratio, may_code, nested
+        )
+        return await chooser.for_job(spec, named, work)
 
     def _plan(
-        self, workers: Sequence[Member], cluster: Cluster, inputs: JobInputs, record_format: Format, scheme: str
+        self, workers: Sequence[Member], cluster: Cluster, inputs: JobInputs, record_format: Format, decision: Decision
     ) -> tuple[Task, Shuffle]:
-        spec = self._spec
+        spec, scheme = self._spec, decision.way.scheme
         mapped = (
             map_once(cluster, inputs.holdings, record_format.record_bytes) if scheme == "plain" else inputs.holdings
         )
         memory = [MemoryPlan(member.info.memory_bytes, member.info.cores) for member in workers]
-        layout = lay_out(cluster, memory, mapped, record_format, spec.reducers)
+        layout = lay_out(cluster, memory, mapped, record_format, spec.reducers, decision.network_bound)
         folder = None
         if isinstance(self.output, SharedPath):
             read = [file.origin.path for one in inputs.inputs for file in one.files]
             folder = FolderOutput(path=os.fsencode(self.output.path), overwrite=spec.overwrite, input_paths=read)
         peers = [member.peer for member in workers]
-        task = Task(Attempt(job=self._id, number=1), peers, record_format.name, inputs.inputs, layout, folder)
+        task = Task(
+            Attempt(job=self._id, number=1),
+            peers,
+            record_format.name,
+            inputs.inputs,
+            layout,
+            folder,
+            decision.route,
+            decision.way.compression == "zstd",
+        )
         scheduler = plugins.as_scheduler(spec.scheduler) if spec.HasField("scheduler") else None
         return task, Shuffle(
             cluster, sizes_of(mapped), scheme == "coded", all(map(nests, inputs.placements)), scheduler

@@ -11,9 +11,11 @@ from hetcdc.errors import NoRoom, NotFound
 from hetcdc.rpc.channels import failure_of
 from hetcdc.rpc.serving import report
 from hetcdc.v1.job_pb2 import Job, JobSpec, Progress
+from hetcdc_coordinator.choosing import Chooser
 from hetcdc_coordinator.datasets import Datasets
 from hetcdc_coordinator.driver import Driver
 from hetcdc_coordinator.membership import Membership
+from hetcdc_coordinator.probing import Prober
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,8 @@ class Record:
 
 
 class Jobs:
-    def __init__(self, membership: Membership, datasets: Datasets) -> None:
+    def __init__(self, membership: Membership, datasets: Datasets, prober: Prober) -> None:
+        self._prober = prober
         self._membership = membership
         self._datasets = datasets
         self._records: dict[str, Record] = {}
@@ -85,7 +88,9 @@ class Jobs:
         try:
             async with self._slots:
                 job.state = "running"
-                job.report.CopyFrom(await record.driver.run(self._membership.require_live(), record.show))
+                workers = self._membership.require_live()
+                chooser = Chooser(self._prober, self._membership, workers)
+                job.report.CopyFrom(await record.driver.run(workers, chooser, record.show))
             job.state, job.output = "succeeded", str(record.driver.output)
         except Exception as error:
             job.state = "failed"

@@ -21,8 +21,10 @@ _PARTITIONS_PER_WORKER = 4
 _MAX_ROUNDS = 8
 _MIN_SLICE_BYTES = 96 * KIB
 """Each slice costs some microseconds of Python, which smaller ones would not repay."""
+_SLOW_NETWORK_SAVING = 5
+"""Where processors wait for the network, slices may be this many times smaller."""
 _MIN_RUN_BYTES = 8 * KIB
-"""Likewise for what one block puts in one bucket."""
+"""What one block puts in one bucket costs a microsecond of Python."""
 _MANY_BLOCKS = 4096
 _PROBES_PER_WORKER = 1000
 
@@ -76,7 +78,12 @@ def map_once(cluster: Cluster, holdings: Holdings, record_bytes: int) -> Holding
 
 
 def lay_out(
-    cluster: Cluster, memory: Sequence[MemoryPlan], holdings: Holdings, record_format: Format, partitions: int
+    cluster: Cluster,
+    memory: Sequence[MemoryPlan],
+    holdings: Holdings,
+    record_format: Format,
+    partitions: int,
+    network_bound: bool,
 ) -> Layout:
     """`partitions` of 0 gives each worker several, sized by its share."""
     sizes = sizes_of(holdings)
@@ -84,15 +91,18 @@ def lay_out(
     chunk_bytes = min(plan.chunk_bytes for plan in memory)
     block_bytes = min(chunk_bytes, max(CACHED_BYTES, total // _MANY_BLOCKS))
     slices = sum(holders.bit_count() for holders in holdings) * cluster.size
-    rounds = max(1, min(_MAX_ROUNDS, total // max(1, slices * _MIN_SLICE_BYTES, cluster.size * block_bytes)))
+    slice_bytes = _MIN_SLICE_BYTES // (_SLOW_NETWORK_SAVING if network_bound else 1)
+    rounds = max(1, min(_MAX_ROUNDS, total // max(1, slices * slice_bytes, cluster.size * block_bytes)))
+    # A slow network idles until the first round is mapped, so there the rounds start small.
+    round_weights = [min(4, 2**number) if network_bound else 1 for number in range(rounds)]
 
     blocks, sampled = [], [0] * cluster.size
     for holders, extents in holdings.items():
-        each_round = math.ceil(sizes[holders] / (rounds * (block_bytes - record_format.record_bytes)))
-        for index, part in enumerate(_divide(extents, [1] * (rounds * each_round), record_format.record_bytes)):
-            if part:
+        for number, in_round in enumerate(_divide(extents, round_weights, record_format.record_bytes)):
+            count = math.ceil(sum(extent.length for extent in in_round) / (block_bytes - record_format.record_bytes))
+            for part in _divide(in_round, [1] * count, record_format.record_bytes) if count else ():
                 sampler = min(members(holders), key=sampled.__getitem__)
-                blocks.append(Block(index // each_round, holders, sampler, part))
+                blocks.append(Block(number, holders, sampler, part))
                 sampled[sampler] += blocks[-1].size
 
     reducers, weights = _partitions(cluster, memory, partitions)

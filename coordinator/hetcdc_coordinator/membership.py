@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from hetcdc import __version__
+from hetcdc.addresses import CELLS
 from hetcdc.errors import AlreadyExists, BadState, HetcdcError, NoRoom, Unreachable
 from hetcdc.planning.model import MAX_WORKERS
 from hetcdc.rpc import SILENCE_S
@@ -64,7 +65,9 @@ class Member:
 
 
 class Membership:
-    def __init__(self, channels: Channels) -> None:
+    def __init__(self, channels: Channels, multicast_group: str) -> None:
+        self.multicast_group = multicast_group
+        self._relays: list[Member] = []
         self._channels = channels
         self._members: dict[str, Member] = {}
         self._joined = asyncio.Condition()
@@ -79,6 +82,10 @@ class Membership:
             return re.sub(r"\d+", lambda number: number[0].zfill(20), member.info.name)
 
         return sorted(self._members.values(), key=natural)
+
+    def relay(self) -> Member | None:
+        """The one in use. Any others stand by."""
+        return self._relays[0] if self._relays else None
 
     def require_live(self) -> list[Member]:
         if not self._members:
@@ -101,6 +108,15 @@ class Membership:
         with calling(f"{describe(member.peer)} from the coordinator", WORKER_CURE):
             health = health_pb2_grpc.HealthStub(await self._channels.to(info.address))
             await health.Check(health_pb2.HealthCheckRequest(), timeout=SILENCE_S / 2)  # type: ignore[attr-defined]
+        if info.relay:
+            self._relays.append(member)
+            log.info("relay at %s has joined", info.address)
+            try:
+                yield member
+            finally:
+                self._relays.remove(member)
+                log.warning("relay at %s has gone", info.address)
+            return
         for other in self.live():
             if other.info.address == info.address:  # that process is no more, or this one could not answer there
                 self._leave(other)
@@ -110,6 +126,9 @@ class Membership:
                 raise AlreadyExists(f"{describe(other.peer)} has the same name; give this one another --name")
         if len(self._members) >= MAX_WORKERS:
             raise NoRoom(f"the cluster already has {MAX_WORKERS} workers, which is the most")
+        if info.multicast:
+            taken = [other.peer.cell for other in self._members.values()]
+            member.peer.cell = min(range(1, CELLS + 1), key=taken.count)
         self._members[info.id] = member
         log.info("%s has joined", describe(member.peer))
         try:

@@ -31,6 +31,11 @@ def planning_worker(info: WorkerInfo, capacity: float = math.inf) -> planning.Wo
     return planning.Worker(info.name, capacity, info.reduce_share, info.uplink_bits_per_second or None, info.zone)
 
 
+def room_in(workers: Iterable[planning.Worker], size: int) -> float:
+    """A worker can use no more room than one copy takes."""
+    return sum(min(worker.capacity, size) for worker in workers)
+
+
 def placement_name(options: PlacementOptions) -> str:
     return plugins.name_of(options.plugin) if options.HasField("plugin") else options.placement or DEFAULT
 
@@ -41,12 +46,13 @@ def names_a_placement(options: PlacementOptions) -> bool:
 
 @dataclass(frozen=True)
 class Placement:
-    """Files to place. `for_scheme` is set if they are one job's input, and so need not be durable."""
+    """Files to place. `one_off` is the replication chosen for one job's input, which need not be durable."""
 
     files: Sequence[File]
     record_format: Format
     options: PlacementOptions
-    for_scheme: str | None = None
+    one_off: float | None = None
+    compression_ratio: float = 0
     origins: Sequence[str] = ()
 
     def rules(self, workers: Sequence[planning.Worker]) -> Rules:
@@ -56,13 +62,11 @@ class Placement:
             raise BadInput(
                 f"a replication of {options.replication:g} is not from 1 to the number of workers, which is {count}"
             )
-        if self.for_scheme is None:
+        if self.one_off is None:
             replication = options.replication or max(min(DEFAULT_REPLICATION, count), options.min_replicas)
             min_replicas = options.min_replicas or int(replication)
         else:
-            copies_wanted = self.for_scheme in ("coded", "uncoded") or names_a_placement(options)
-            min_replicas = options.min_replicas or 1
-            replication = options.replication or max(min_replicas, min(DEFAULT_REPLICATION, count - 1) * copies_wanted)
+            replication, min_replicas = self.one_off, options.min_replicas or 1
         sizes = [file.size for file in self.files]
         names = _distinct(os.fsdecode(file.name) for file in self.files)
         problem = planning.Problem(
@@ -77,7 +81,7 @@ class Placement:
             in_bytes=True,
         )
         rules = Rules(problem)
-        if self.for_scheme is not None:
+        if self.one_off is not None:
             rules.require_room_for(options.replication)
             if replication == 1 and rules.total and len(set(rules.shares)) > 1 and not names_a_placement(options):
                 # The least load would have the largest reducer map everything, and the others wait for it.

@@ -36,6 +36,7 @@ def account(
         )
         plain = sent
 
+    shrunk = machine.shuffled_bytes / sent if sent else 1
     return Report(
         input_bytes=int(size),
         output_wire_bytes=sum(cost.output_wire_bytes for cost in costs),
@@ -43,10 +44,11 @@ def account(
             load_bytes=sum(shuffle.load_by_worker),
             wire_bytes=sum(cost.shuffle_wire_bytes for cost in costs) + control_bytes,
             padding_bytes=shuffle.padding_bytes,
-            uncoded_bytes=max(0, round(uncoded)),
-            plain_bytes=round(plain),
+            uncoded_bytes=max(0, round(uncoded * shrunk)),
+            plain_bytes=round(plain * shrunk),
             rounds=len(shuffle.rounds),
-            planned_load_bytes=round(shuffle.planned_load),
+            planned_load_bytes=round(shuffle.planned_load * shrunk),
+            repair_bytes=sum(cost.repair_bytes for cost in costs),
         ),
         seconds=Seconds(
             encode=max(cost.encode_seconds for cost in costs),

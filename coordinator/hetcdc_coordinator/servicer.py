@@ -12,20 +12,25 @@ from hetcdc.addresses import WILDCARD_HOSTS, is_unix, split_address
 from hetcdc.errors import BadInput, NotFound
 from hetcdc.files.locations import DatasetName, SharedPath, parse_location
 from hetcdc.formats import format_named
+from hetcdc.planning import costs
 from hetcdc.planning.placements import DEFAULT
 from hetcdc.rpc import SILENCE_S
 from hetcdc.rpc.serving import Stream
+from hetcdc.transport.replicas import size_of
 from hetcdc.v1 import coordinator_pb2 as messages
+from hetcdc_coordinator.choosing import Chooser
 from hetcdc_coordinator.datasets import Datasets
 from hetcdc_coordinator.jobs import Jobs
 from hetcdc_coordinator.leases import Leases
 from hetcdc_coordinator.membership import Membership
-from hetcdc_coordinator.placing import Placement
+from hetcdc_coordinator.placing import Placement, room_in
+from hetcdc_coordinator.probing import Prober
 from hetcdc_coordinator.shared_files import copy_to_holders, list_shared
 
 
 class CoordinatorServicer:
-    def __init__(self, membership: Membership, datasets: Datasets, jobs: Jobs) -> None:
+    def __init__(self, membership: Membership, datasets: Datasets, jobs: Jobs, prober: Prober) -> None:
+        self._prober = prober
         self._membership = membership
         self._datasets = datasets
         self._jobs = jobs
@@ -38,8 +43,12 @@ class CoordinatorServicer:
         async with self._membership.joined(first.worker, first.dataset_ids) as member:
             collecting = asyncio.create_task(self._datasets.collect(member))
             try:
+                answer = messages.AttachResponse(
+                    multicast_group=self._membership.multicast_group, cell=member.peer.cell
+                )
                 while not member.gone.is_set():
-                    await stream.send(messages.AttachResponse())
+                    await stream.send(answer)
+                    answer.Clear()
                     await asyncio.wait_for(anext(requests), SILENCE_S)
             except TimeoutError, StopAsyncIteration:
                 return
@@ -52,6 +61,8 @@ class CoordinatorServicer:
             workers=[member.info for member in self._membership.live()],
             under_replicated_bytes=sum(summary.under_replicated_bytes for summary in self._datasets.summaries()),
         )
+        if relay := self._membership.relay():
+            status.relays.append(relay.info.address)
         for worker in status.workers:
             worker.stored_bytes = self._datasets.stored_bytes(worker.id)
         return status
@@ -63,14 +74,19 @@ class CoordinatorServicer:
 
     async def place_dataset(self, request: messages.PlaceDatasetRequest) -> messages.PlaceDatasetResponse:
         self._leases.find(request.lease)
-        for_scheme = None if request.name else request.scheme
-        placement = Placement(request.files, format_named(request.format), request.options, for_scheme)
+        workers, size = self._membership.require_live(), sum(file.size for file in request.files)
+        chooser, ratio, one_off = Chooser(self._prober, self._membership, workers), request.compression_ratio, None
+        chooser.transports(request.transport)
+        if not request.name:
+            room = room_in(self._datasets.with_free_capacity(workers), size)
+            one_off = await chooser.one_off_replication(request.job, size, ratio, room, "upload", request.can_multicast)
+        placement = Placement(request.files, format_named(request.format), request.options, one_off, ratio)
         async with AsyncExitStack() as owner:
-            dataset = await self._datasets.reserve(
-                owner, request.name, request.overwrite, placement, self._membership.require_live()
-            )
+            dataset = await self._datasets.reserve(owner, request.name, request.overwrite, placement, workers)
+            copies = sum(split.length * len(split.holders) for split in dataset.splits) / max(1, size)
+            route = await chooser.for_storing(request.transport, request.can_multicast, size, copies)
             self._leases.find(request.lease).data.push_async_exit(owner.pop_all())
-        return messages.PlaceDatasetResponse(dataset=dataset)
+        return messages.PlaceDatasetResponse(dataset=dataset, route=route, probe_bytes=chooser.probe_bytes)
 
     async def commit_dataset(self, request: messages.CommitDatasetRequest) -> messages.CommitDatasetResponse:
         await self._datasets.commit(request.dataset_id)
@@ -82,12 +98,16 @@ class CoordinatorServicer:
             raise BadInput("an import takes one or more inputs, each of them file:///PATH")
         name, workers = DatasetName(request.name).name, self._membership.require_live()
         listing = await list_shared(workers, paths, request.format)
-        placement = Placement(listing.files, format_named(listing.format), request.options)
+        placement = Placement(
+            listing.files, format_named(listing.format), request.options, None, listing.compression_ratio
+        )
         async with AsyncExitStack() as owner:
             dataset = await self._datasets.reserve(owner, name, request.overwrite, placement, workers)
             await copy_to_holders(workers, dataset, listing.files)
             await self._datasets.commit(dataset.id)
-        return messages.ImportDatasetResponse(dataset=dataset)
+        chooser = Chooser(self._prober, self._membership, workers)
+        await chooser.findings(size_of(dataset))  # now, and not in the first job's time
+        return messages.ImportDatasetResponse(dataset=dataset, probe_bytes=chooser.probe_bytes)
 
     async def get_dataset(self, request: messages.GetDatasetRequest) -> messages.GetDatasetResponse:
         dataset = self._datasets.find(parse_location(request.location))
@@ -101,6 +121,17 @@ class CoordinatorServicer:
     async def remove_dataset(self, request: messages.RemoveDatasetRequest) -> messages.RemoveDatasetResponse:
         await self._datasets.remove(request.name)
         return messages.RemoveDatasetResponse()
+
+    async def probe_network(self, request: messages.ProbeNetworkRequest) -> messages.ProbeNetworkResponse:
+        workers = self._membership.require_live()
+        findings, _ = await self._prober.probe(workers, again=not request.cached)
+        response = messages.ProbeNetworkResponse(findings=findings, limit=costs.limit_of(findings))
+        transports = Chooser(self._prober, self._membership, workers).transports("auto", findings)
+        for copies, way, seconds, plain in costs.forecast(findings, transports):
+            response.forecasts.add(
+                replication=copies, scheme=way.scheme, transport=way.transport, seconds=seconds, plain_seconds=plain
+            )
+        return response
 
     async def plan(self, request: messages.PlanRequest) -> messages.PlanResponse:
         document = json_format.MessageToDict(request, True, preserving_proto_field_name=True)

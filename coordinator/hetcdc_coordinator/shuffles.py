@@ -4,13 +4,14 @@ from functools import lru_cache
 
 from hetcdc.planning.checking import check_schedule
 from hetcdc.planning.cluster import Batches, Cluster, Demands
+from hetcdc.planning.costs import Workload
 from hetcdc.planning.effort import Effort
 from hetcdc.planning.groups import Routes, coded_load, perfect_load
 from hetcdc.planning.model import SchedulerFunction, Worker
 from hetcdc.planning.nesting import find_routes
 from hetcdc.planning.planner import run_scheduler
 from hetcdc.planning.scheduling import Send, schedule
-from hetcdc.planning.sets import WorkerSet
+from hetcdc.planning.sets import WorkerSet, members
 from hetcdc.planning.slicing import Segments, slice_segments
 from hetcdc.v1.job_pb2 import Schedule
 
@@ -23,6 +24,18 @@ _SURPRISE = 1.15
 def _planned_routes(workers: tuple[Worker, ...], batches: tuple[tuple[WorkerSet, float], ...]) -> Routes:
     cluster = Cluster(workers)
     return find_routes(cluster, cluster.demands(dict(batches)), Effort(), _GOOD_ENOUGH)
+
+
+def workload(cluster: Cluster, batches: Batches, compression_ratio: float, may_code: bool, nested: bool) -> Workload:
+    size, demands = sum(batches.values()), cluster.demands(batches)
+    uncoded = coded = sum(demands.values())
+    if may_code:
+        coded = coded_load(demands, _planned_routes(tuple(cluster.workers), tuple(batches.items())) if nested else {})
+    plain = sum(
+        batch * (1 - sum(cluster.shares[k] for k in members(held)) / held.bit_count())
+        for held, batch in batches.items()
+    )
+    return Workload(size, sum(cluster.stored(batches)) / size if size else 1, plain, uncoded, coded, compression_ratio)
 
 
 class Shuffle:

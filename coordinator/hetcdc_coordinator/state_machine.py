@@ -11,10 +11,10 @@ from hetcdc.formats import Mark
 from hetcdc.planning.sets import WorkerSet, members
 from hetcdc.v1 import worker_pb2 as messages
 from hetcdc.v1.job_pb2 import Progress
-from hetcdc.v1.storage_pb2 import Dataset, Extent, Peer
+from hetcdc.v1.storage_pb2 import Dataset, Extent, Peer, Route
 from hetcdc.v1.worker_pb2 import RunJobRequest as Order
 from hetcdc.v1.worker_pb2 import RunJobResponse as Event
-from hetcdc_coordinator.layout import Layout
+from hetcdc_coordinator.layout import Block, Layout
 from hetcdc_coordinator.shuffles import Shuffle
 
 type Orders = Iterator[tuple[int, Order]]
@@ -41,6 +41,8 @@ class Task:
     layout: Layout
     folder: messages.FolderOutput | None
     """None if the output is a dataset."""
+    route: Route
+    compress: bool
 
 
 class JobMachine:
@@ -63,7 +65,9 @@ class JobMachine:
         self.parts: dict[int, messages.Reduced] = {}
         self.costs: dict[int, messages.Stored] = {}
         self.map_output: Counter[tuple[WorkerSet, int]] = Counter()
-        """Bytes, by (mappers, reducer)."""
+        """Bytes before compression, by (mappers, reducer)."""
+        self.shuffled_bytes = 0
+        """The segments that had to move, after compression."""
         self.spans: dict[str, tuple[float, float]] = {}
         """When each stage began and ended."""
 
@@ -94,10 +98,10 @@ class JobMachine:
                 self._touch("output", now)
                 self.phase = Phase.DONE
 
-    def deliver(self, dataset: Dataset | None) -> Orders:
+    def deliver(self, dataset: Dataset | None = None, route: Route | None = None) -> Orders:
         self.phase = Phase.DELIVERING
         for worker in self._everyone:
-            yield worker, Order(store=messages.StoreOrder(dataset=dataset))
+            yield worker, Order(store=messages.StoreOrder(dataset=dataset, route=route))
 
     def progress(self) -> list[Progress]:
         size = sum(one.size for one in self._task.inputs)
@@ -116,6 +120,7 @@ class JobMachine:
                     round=block.round,
                     extents=[Extent(position=position, length=length) for position, length in block.extents],
                     sample=block.sampler == worker,
+                    mappers=members(block.mappers) if task.compress else (),
                 )
                 for index, block in enumerate(layout.blocks)
                 if block.mappers >> worker & 1
@@ -132,6 +137,8 @@ class JobMachine:
                 ),
                 staging_path=staging_path,
                 window_bytes=layout.window_bytes,
+                route=task.route,
+                compress=task.compress,
             )
             yield worker, Order(start=order)
 
@@ -153,7 +160,9 @@ class JobMachine:
             own = slice(rank * count, (rank + 1) * count)
             described = mapped.segments.lengths[own], mapped.segments.digests[own]
             if block not in self._described:
-                self._done_bytes["map"] += self._task.layout.blocks[block].size
+                self._count_mapped(
+                    self._task.layout.blocks[block], (mapped.raw_lengths or mapped.segments.lengths)[own]
+                )
             if self._described.setdefault(block, described) != described:
                 holders = ", ".join(
                     self._task.workers[k].name for k in members(self._task.layout.blocks[block].mappers)
@@ -167,6 +176,13 @@ class JobMachine:
             self._touch("shuffle", now)
             yield from self._publish(mapped.round)
 
+    def _count_mapped(self, block: Block, raw_lengths: Sequence[int]) -> None:
+        size, output = block.size, sum(raw_lengths)
+        self._done_bytes["map"] += size
+        for receiver, length in enumerate(raw_lengths):
+            self.map_output[block.mappers, receiver] += length
+            self._incoming[receiver, block.round] += size * length // output
+
     def _publish(self, number: int) -> Orders:
         orders = [messages.ShuffleOrder(round=number) for _ in self._everyone]
         needed = defaultdict(list)
@@ -175,10 +191,9 @@ class JobMachine:
                 continue
             lengths, digests = self._described.pop(index)
             for receiver, length in enumerate(lengths):
-                self.map_output[block.mappers, receiver] += length
-                self._incoming[receiver, number] += block.size * length // sum(lengths)
                 if length and not block.mappers >> receiver & 1:
                     needed[block.mappers, receiver].append((index, length))
+                    self.shuffled_bytes += length
                     orders[receiver].expected_blocks.append(index)
                     orders[receiver].expected.lengths.append(length)
                     orders[receiver].expected.digests.append(digests[receiver])
@@ -211,7 +226,7 @@ class JobMachine:
             raise DataLoss(f"the sort read {read} bytes and wrote {written}")
         self._touch("output", now)
         if self._task.folder:
-            yield from self.deliver(None)
+            yield from self.deliver()
         else:
             self.phase = Phase.AWAITING_DATASET
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cyclopts import App
 
-from hetcdc.cli import cluster, data, demo, jobs, plan
+from hetcdc.cli import cluster, data, demo, jobs, network, plan
 from hetcdc.commands import make_app, run_app
 
 
@@ -21,6 +21,8 @@ def main() -> None:
         cluster.ls,
         cluster.rm,
         cluster.status,
+        network.probe,
+        network.testbed,
     )
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)

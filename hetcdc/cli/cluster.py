@@ -52,15 +52,16 @@ def put(
     display.require_writable(transfer.report)
 
     async def store(client: Client) -> tuple[Report, list[DatasetSummary]]:
-        report = await client.put(dataset, sources, transfer.format or "", options, transfer.overwrite)
+        report = await client.put(
+            dataset, sources, transfer.format or "", options, transfer.overwrite, transfer.transport
+        )
         return report, [summary for summary in await client.datasets() if summary.name == dataset.name]
 
     report, summaries = with_client(cluster, store)
     display.write_report(report, transfer.report)
     print(f"Stored {format_size(report.input_bytes)} as {dataset} in {report.seconds.total:.2f} s")
-    print(
-        f"  replication {report.replication:g} on {report.workers} workers, {format_size(report.store_wire_bytes)} sent"
-    )
+    sent = f"{format_size(report.store_wire_bytes)} sent over {report.transport}"
+    print(f"  replication {report.replication:g} on {report.workers} workers; {sent}")
     for summary in summaries if report.input_bytes else ():
         print(f"  every byte is on at least {summary.least_replicas} worker(s) in {summary.least_zones} zone(s)")
 
@@ -164,6 +165,8 @@ def status(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions())
         ],
         left=3,
     )
+    for relay in found.relays:
+        print(f"a relay at {relay}")
     print(f"{len(found.workers)} live worker(s); {format_size(found.under_replicated_bytes)} under-replicated")
 
 

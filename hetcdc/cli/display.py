@@ -84,11 +84,15 @@ def print_summary(report: Report, output: str) -> None:
     shuffle, seconds = report.shuffle, report.seconds
     stages = ("plan", "store", "map", "encode", "shuffle", "decode", "reduce", "output")
     lines = {
-        "scheme": f"{report.scheme} over {report.transport}" + (report.reason and f": {report.reason}"),
+        "scheme": f"{report.scheme} over {report.transport}"
+        + ", with zstd" * (report.compression == "zstd")
+        + (report.reason and f": {report.reason}"),
         "cluster": f"{report.workers} workers, replication {report.replication:g}, placement {report.placement}",
         "seconds": ", ".join(f"{stage} {getattr(seconds, stage):.2f}" for stage in stages if getattr(seconds, stage)),
         "shuffle": f"load {format_size(shuffle.load_bytes)}, wire {format_size(shuffle.wire_bytes)}, "
-        f"padding {format_size(shuffle.padding_bytes)}",
+        f"padding {format_size(shuffle.padding_bytes)}"
+        + f", repair {format_size(shuffle.repair_bytes)}"
+        * bool(shuffle.repair_bytes),
         "compare": f"uncoded sends {format_size(shuffle.uncoded_bytes)}, plain {format_size(shuffle.plain_bytes)}",
     }
     if report.store_wire_bytes or report.output_wire_bytes:

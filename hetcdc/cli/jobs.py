@@ -45,7 +45,7 @@ class EmbeddedOptions:
 class JobOptions(TransferOptions):
     scheme: Literal["auto", "coded", "uncoded", "plain"] = "auto"
     """plain maps once; uncoded maps on every holder and sends less; coded also XORs what it sends."""
-    compression: Literal["auto", "none"] = "auto"
+    compression: Literal["auto", "zstd", "none"] = "auto"
     """Whether segments are compressed."""
     scheduler: str | None = None
     """Your own shuffle scheduler, as FILE.py:FUNCTION."""
@@ -63,6 +63,8 @@ class JobOptions(TransferOptions):
         return JobSpec(
             format=self.format or "",
             scheme=self.scheme,
+            transport=self.transport,
+            compression=self.compression,
             input_placement=placing.message(),
             output_replication=self.output_replication or 0,
             reducers=self.reducers or 0,

@@ -24,6 +24,8 @@ Json = Annotated[bool, Parameter(name="--json")]
 class ClusterOptions(SecurityOptions):
     coordinator: Annotated[str | None, Parameter(env_var="HETCDC_COORDINATOR")] = None
     """The cluster to use, as HOST:PORT."""
+    multicast_interface: Annotated[str | None, Parameter(env_var="HETCDC_MULTICAST_INTERFACE")] = None
+    """Allow uploads by multicast, on this network interface only."""
 
     @asynccontextmanager
     async def connect(self, show: Show = lambda *_: None) -> AsyncIterator[Client]:
@@ -32,7 +34,7 @@ class ClusterOptions(SecurityOptions):
         credentials = self.load_credentials()
         from hetcdc.client import connect
 
-        async with connect(self.coordinator, credentials, show) as client:
+        async with connect(self.coordinator, credentials, show, multicast_interface=self.multicast_interface) as client:
             yield client
 
 
@@ -72,8 +74,8 @@ class TransferOptions:
 
     format: str | None = None
     """The records' format: tera. The default is the dataset's, or the file extension's."""
-    transport: Literal["auto", "direct"] = "auto"
-    """How bytes travel; direct is gRPC between peers."""
+    transport: Literal["auto", "direct", "relay", "multicast"] = "auto"
+    """direct sends a copy to each receiver; relay and multicast send one for all."""
     report: Path | None = None
     """Write the report to this file, as JSON."""
     overwrite: bool = False

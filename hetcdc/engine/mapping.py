@@ -1,19 +1,23 @@
 """The map step of a sort: scatter a block's records into one segment for each reducer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hetcdc.engine.blocks import Block
+from hetcdc.engine.compression import compress
 from hetcdc.engine.segments import digest, index_of
-from hetcdc.engine.spool import Blob, Spool
+from hetcdc.engine.spool import Blob, MemoryBlob, Spool
 from hetcdc.formats import Boundaries, Mark
+from hetcdc.sources import new_buffer
 
 
 class Segment(NamedTuple):
     blob: Blob
     digest: int
+    raw_bytes: int
+    """Its length before any compression."""
 
 
 class Partitioner:
@@ -32,7 +36,7 @@ class Partitioner:
         return [partition for partition, reducer in enumerate(self.reducers) if reducer == worker]
 
 
-def map_block(block: Block, partitioner: Partitioner, spool: Spool) -> list[Segment]:
+def map_block(block: Block, partitioner: Partitioner, spool: Spool, compress_for: Container[int] = ()) -> list[Segment]:
     """The result depends only on the block's bytes and positions, so it is the same on every holder."""
     records, buckets, extents = block.records, partitioner.boundaries.buckets, len(block.positions)
     ranks = partitioner.ranks.take(records.buckets(partitioner.boundaries, block.positions_of))
@@ -48,14 +52,13 @@ def map_block(block: Block, partitioner: Partitioner, spool: Spool) -> list[Segm
         for reducer, size in enumerate(sizes)
     ]
 
-    whole = spool.reserve(sum(sizes) + sum(map(len, indexes)))
     segments = []
-    with whole.writing(0, whole.size) as out:
-        start = 0
-        for reducer, (index, size) in enumerate(zip(indexes, sizes, strict=True)):
-            data = out[start : start + len(index) + size]
+    for reducer, (index, size) in enumerate(zip(indexes, sizes, strict=True)):
+        length, compressed = len(index) + size, size and reducer in compress_for
+        blob = MemoryBlob(new_buffer(length)) if compressed else spool.reserve(length)
+        with blob.writing(0, length) as data:
             data[: len(index)] = index
             records.gather(order[first_rows[reducer] : first_rows[reducer + 1]], data[len(index) :])
-            segments.append(Segment(whole.part(start, len(data)), digest(data)))
-            start += len(data)
+            final = compress(data) if compressed else data
+            segments.append(Segment(spool.keep(final) if compressed else blob, digest(final), length))
     return segments

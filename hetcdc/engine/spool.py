@@ -24,8 +24,6 @@ class Blob(Source, Protocol):
     def writing(self, offset: int, length: int) -> AbstractContextManager[memoryview]:
         """Gives a buffer to fill."""
 
-    def part(self, offset: int, length: int) -> Blob: ...
-
 
 class MemoryBlob:
     __slots__ = ("_data", "size")
@@ -42,9 +40,6 @@ class MemoryBlob:
 
     def writing(self, offset: int, length: int) -> AbstractContextManager[memoryview]:
         return nullcontext(self._data[offset : offset + length])
-
-    def part(self, offset: int, length: int) -> Blob:
-        return MemoryBlob(self.view(offset, length))
 
 
 class SpilledBlob:
@@ -69,9 +64,6 @@ class SpilledBlob:
         out = new_buffer(length)
         yield out
         write_at(self._file.fileno(), self._start + offset, out)
-
-    def part(self, offset: int, length: int) -> Blob:
-        return SpilledBlob(self._file, self._start + offset, length)
 
 
 class Spool(AbstractContextManager["Spool"]):
@@ -98,6 +90,12 @@ class Spool(AbstractContextManager["Spool"]):
                 self._file = tempfile.TemporaryFile(dir=self._spill_dir, buffering=0)  # noqa: SIM115
             start, self.spilled_bytes = self.spilled_bytes, self.spilled_bytes + size
             return SpilledBlob(self._file, start, size)
+
+    def keep(self, data: memoryview) -> Blob:
+        blob = self.reserve(len(data))
+        with blob.writing(0, len(data)) as out:
+            out[:] = data
+        return blob
 
     def sibling(self) -> Spool:
         """A spool on the same budget and disk, for blobs with a shorter life."""

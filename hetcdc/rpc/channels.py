@@ -53,7 +53,9 @@ class Channels(AbstractAsyncContextManager["Channels"]):
 
 
 def describe(worker: Peer) -> str:
-    return f"worker {worker.name}" + ("" if is_unix(worker.address) else f" at {worker.address}")
+    return (f"worker {worker.name}" if worker.id else "the relay") + (
+        "" if is_unix(worker.address) else f" at {worker.address}"
+    )
 
 
 @contextmanager

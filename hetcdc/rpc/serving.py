@@ -1,5 +1,6 @@
 """The serving side."""
 
+import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -18,6 +19,8 @@ from hetcdc.errors import BadState, HetcdcError, explain
 from hetcdc.rpc import HANDLER_ERROR, KEEPALIVE_S, OPTIONS
 
 log = logging.getLogger(__name__)
+# It logs a traceback whenever a caller hangs up in mid-write. Our handlers log their own errors.
+logging.getLogger("grpc._cython.cygrpc").setLevel(logging.CRITICAL)
 
 _MAX_DETAILS_CHARACTERS = 2000
 """A status travels as metadata, of which clients accept 8 KiB."""
@@ -34,6 +37,7 @@ class Stream[Request, Response]:
 
     def __init__(self, context: grpc.aio.ServicerContext[Request, Response]) -> None:
         self._context = context
+        self._writing = asyncio.Lock()
         self.peer = context.peer()
 
     async def __aiter__(self) -> AsyncIterator[Request]:
@@ -41,7 +45,8 @@ class Stream[Request, Response]:
             yield request
 
     async def send(self, response: Response) -> None:
-        await self._context.write(response)
+        async with self._writing:
+            await self._context.write(response)
 
 
 def report(error: BaseException) -> HetcdcError:

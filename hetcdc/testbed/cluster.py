@@ -12,7 +12,7 @@ from hetcdc import machine
 from hetcdc.credentials import create_credentials
 from hetcdc.errors import BadState
 from hetcdc.processes import Processes
-from hetcdc.testbed.network import RELAY, Network, Shape
+from hetcdc.testbed.network import INTERFACE, RELAY, Network, Shape
 
 type Options = Mapping[str, object]
 
@@ -24,7 +24,10 @@ _START_TIMEOUT_S = 120
 class Cluster:
     """Workers are named w1, w2 and so on, and so are their hosts."""
 
-    def __init__(self, processes: Processes, workers: Sequence[Options], network: Network | None, tls: bool) -> None:
+    def __init__(
+        self, processes: Processes, workers: Sequence[Options], network: Network | None, tls: bool, multicast: bool
+    ) -> None:
+        self._interface = INTERFACE if multicast and network else None
         self.processes = processes
         self.network = network
         self.workers = {f"w{index + 1}": dict(options) for index, options in enumerate(workers)}
@@ -38,7 +41,8 @@ class Cluster:
         """With this, a client finds the cluster by itself."""
         own = {name: value for name, value in os.environ.items() if not name.startswith("HETCDC_")}
         security = {"HETCDC_CREDENTIALS": str(self.credentials)} if self.credentials else {"HETCDC_INSECURE": "true"}
-        return {**own, **security, "HETCDC_COORDINATOR": self.address}
+        multicast = {"HETCDC_MULTICAST_INTERFACE": self._interface} if self._interface else {}
+        return {**own, **security, **multicast, "HETCDC_COORDINATOR": self.address}
 
     def prefix(self, host: str = CLIENT) -> list[str]:
         return self.network.prefix(host) if self.network else []
@@ -73,15 +77,19 @@ class Cluster:
         count = len(self.workers)
         defaults = {
             "listen": f"{self._host(name)}:0",
+            "multicast_interface": self._interface,
             "data_dir": self.processes.folder / name,
             "memory": machine.default_memory_bytes() // count,
             "cores": -(-machine.cores() // count),
         }
         self._start(name, "hetcdc_worker", name=name, coordinator=self.address, **defaults | self.workers[name])
 
+    def start_relay(self) -> None:
+        self._start(RELAY, "hetcdc.relay", coordinator=self.address, listen=f"{self._host(RELAY)}:0")
+
     def wait_until_ready(self) -> None:
         """Until the coordinator has taken in every worker that is running."""
-        self._wait_for(lambda: all(map(self._has_joined, self.workers.keys() & self.processes.running.keys())))
+        self._wait_for(lambda: all(map(self._has_joined, self.processes.running.keys() - {COORDINATOR})))
 
     def _wait_for(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S
@@ -109,15 +117,22 @@ class Cluster:
 
 @contextmanager
 def start_cluster(
-    workers: Sequence[Options], shape: Shape | None = None, bits_per_second: float = 100e6, tls: bool = True
+    workers: Sequence[Options],
+    shape: Shape | None = None,
+    bits_per_second: float = 100e6,
+    tls: bool = True,
+    multicast: bool = False,
+    relay: bool = False,
 ) -> Iterator[Cluster]:
-    """Each worker is given by its options, such as {"capacity": "1GB"}. With no shape, all is on loopback."""
+    """A worker is given by its options, such as {"capacity": "1GB"}. With no shape, all is on loopback."""
     with ExitStack() as stack:
         hosts = [COORDINATOR, CLIENT, RELAY, *(f"w{index + 1}" for index in range(len(workers)))]
         network = stack.enter_context(Network(hosts, shape, bits_per_second)) if shape else None
-        cluster = Cluster(stack.enter_context(Processes()), workers, network, tls)
+        cluster = Cluster(stack.enter_context(Processes()), workers, network, tls, multicast)
         cluster.start_coordinator()
         for name in cluster.workers:
             cluster.start_worker(name)
+        if relay:
+            cluster.start_relay()
         cluster.wait_until_ready()
         yield cluster

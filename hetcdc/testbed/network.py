@@ -89,7 +89,7 @@ class Network(AbstractContextManager["Network"]):
 
     def _connect(self) -> None:
         # The bridge snoops on group memberships, as a managed switch does.
-        commands = ["link add br0 up type bridge mcast_querier 1 mcast_query_response_interval 50"]
+        commands = ["link add br0 up type bridge mcast_query_response_interval 50", "link set br0 type bridge mcast_querier 1"]
         for index, host in enumerate(self.addresses):
             commands.append(f"link add port{index} master br0 up type veth peer {INTERFACE} netns {self._pids[host]}")
         self._batch(_BRIDGE, "ip", commands)
@@ -103,8 +103,8 @@ class Network(AbstractContextManager["Network"]):
             return f"qdisc add dev {device} root tbf rate {int(bits_per_second)} burst {burst} latency {_QUEUE_MS}ms"
 
         def queue_for(device: str, index: int) -> list[str]:
-            redirect = f"matchall action mirred egress redirect dev {device}"
-            return [f"qdisc add dev port{index} ingress", f"filter add dev port{index} ingress {redirect}"]
+            redirect = f"u32 match u32 0 0 action mirred egress redirect dev {device}"
+            return [f"qdisc add dev port{index} ingress", f"filter add dev port{index} ingress protocol all {redirect}"]
 
         if shape == "shared":
             self._batch(_BRIDGE, "ip", ["link add medium up type ifb"])

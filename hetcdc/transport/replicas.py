@@ -59,6 +59,10 @@ def read_piece(source: Source, extent: Extent) -> tuple[Piece, memoryview]:
     return Piece(extent=extent_message(extent), checksum=xxh3_64_intdigest(data)), data
 
 
+def holders_of(splits: Iterable[Split]) -> set[int]:
+    return {slot for split in splits for slot in split.holders}
+
+
 async def upload(
     splits: Iterable[Split],
     source: Source,

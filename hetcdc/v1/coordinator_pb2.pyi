@@ -37,6 +37,9 @@ class WorkerInfo(_message.Message):
     STORED_BYTES_FIELD_NUMBER: _builtins.int
     REDUCE_SHARE_FIELD_NUMBER: _builtins.int
     UPLINK_BITS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    MULTICAST_FIELD_NUMBER: _builtins.int
+    ZSTD_VERSION_FIELD_NUMBER: _builtins.int
+    RELAY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     address: _builtins.str
@@ -51,6 +54,12 @@ class WorkerInfo(_message.Message):
     """Its part of the reduce work, relative to the other workers'."""
     uplink_bits_per_second: _builtins.float
     """How fast it can send. Zero if it does not say."""
+    multicast: _builtins.bool
+    """It was given a multicast interface."""
+    zstd_version: _builtins.str
+    """Holders must compress alike."""
+    relay: _builtins.bool
+    """It is a relay, with only a name, an address and a version."""
     def __init__(
         self,
         *,
@@ -65,10 +74,13 @@ class WorkerInfo(_message.Message):
         stored_bytes: _builtins.int = ...,
         reduce_share: _builtins.float = ...,
         uplink_bits_per_second: _builtins.float = ...,
+        multicast: _builtins.bool = ...,
+        zstd_version: _builtins.str = ...,
+        relay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "capacity_bytes", b"capacity_bytes", "cores", b"cores", "id", b"id", "memory_bytes", b"memory_bytes", "name", b"name", "reduce_share", b"reduce_share", "stored_bytes", b"stored_bytes", "uplink_bits_per_second", b"uplink_bits_per_second", "version", b"version", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "capacity_bytes", b"capacity_bytes", "cores", b"cores", "id", b"id", "memory_bytes", b"memory_bytes", "multicast", b"multicast", "name", b"name", "reduce_share", b"reduce_share", "relay", b"relay", "stored_bytes", b"stored_bytes", "uplink_bits_per_second", b"uplink_bits_per_second", "version", b"version", "zone", b"zone", "zstd_version", b"zstd_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -108,12 +120,20 @@ class AttachResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    MULTICAST_GROUP_FIELD_NUMBER: _builtins.int
+    CELL_FIELD_NUMBER: _builtins.int
+    multicast_group: _builtins.str
+    """In the first answer to a worker that takes multicast: see Route and Peer."""
+    cell: _builtins.int
     def __init__(
         self,
+        *,
+        multicast_group: _builtins.str = ...,
+        cell: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "multicast_group", b"multicast_group"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,19 +169,25 @@ class GetStatusResponse(_message.Message):
 
     WORKERS_FIELD_NUMBER: _builtins.int
     UNDER_REPLICATED_BYTES_FIELD_NUMBER: _builtins.int
+    RELAYS_FIELD_NUMBER: _builtins.int
     under_replicated_bytes: _builtins.int
     """Bytes of named datasets that have lost at least one replica."""
     @_builtins.property
     def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkerInfo]: ...
+    @_builtins.property
+    def relays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The address of the relay in use, if there is one."""
+
     def __init__(
         self,
         *,
         workers: _abc.Iterable[Global___WorkerInfo] | None = ...,
         under_replicated_bytes: _builtins.int = ...,
+        relays: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["under_replicated_bytes", b"under_replicated_bytes", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["relays", b"relays", "under_replicated_bytes", b"under_replicated_bytes", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -217,18 +243,29 @@ class PlaceDatasetRequest(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
-    SCHEME_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    CAN_MULTICAST_FIELD_NUMBER: _builtins.int
+    COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
     lease: _builtins.str
     name: _builtins.str
     """Empty for scratch data: a job's input, named "scratch:ID"."""
     format: _builtins.str
     overwrite: _builtins.bool
-    scheme: _builtins.str
-    """For scratch data, the scheme of the job that will read it. It sets the default replication."""
+    transport: _builtins.str
+    """"auto" (the default), "direct", "relay" or "multicast"."""
+    can_multicast: _builtins.bool
+    """The client was given a multicast interface."""
+    compression_ratio: _builtins.float
+    """How many times smaller zstd made a sample."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]: ...
     @_builtins.property
     def options(self) -> _job_pb2.PlacementOptions: ...
+    @_builtins.property
+    def job(self) -> _job_pb2.JobSpec:
+        """For scratch data, the job that will read it. Its choices decide the default replication."""
+
     def __init__(
         self,
         *,
@@ -238,11 +275,14 @@ class PlaceDatasetRequest(_message.Message):
         files: _abc.Iterable[_storage_pb2.File] | None = ...,
         options: _job_pb2.PlacementOptions | None = ...,
         overwrite: _builtins.bool = ...,
-        scheme: _builtins.str = ...,
+        job: _job_pb2.JobSpec | None = ...,
+        transport: _builtins.str = ...,
+        can_multicast: _builtins.bool = ...,
+        compression_ratio: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "format", b"format", "lease", b"lease", "name", b"name", "options", b"options", "overwrite", b"overwrite", "scheme", b"scheme"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_multicast", b"can_multicast", "compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "job", b"job", "lease", b"lease", "name", b"name", "options", b"options", "overwrite", b"overwrite", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -250,21 +290,29 @@ Global___PlaceDatasetRequest: _TypeAlias = PlaceDatasetRequest  # noqa: Y015
 
 @_typing.final
 class PlaceDatasetResponse(_message.Message):
-    """Where the files go."""
+    """Where the files go, and how."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DATASET_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    PROBE_BYTES_FIELD_NUMBER: _builtins.int
+    probe_bytes: _builtins.int
+    """What a probe sent, if this call needed one."""
     @_builtins.property
     def dataset(self) -> _storage_pb2.Dataset: ...
+    @_builtins.property
+    def route(self) -> _storage_pb2.Route: ...
     def __init__(
         self,
         *,
         dataset: _storage_pb2.Dataset | None = ...,
+        route: _storage_pb2.Route | None = ...,
+        probe_bytes: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "probe_bytes", b"probe_bytes", "route", b"route"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -353,16 +401,20 @@ class ImportDatasetResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATASET_FIELD_NUMBER: _builtins.int
+    PROBE_BYTES_FIELD_NUMBER: _builtins.int
+    probe_bytes: _builtins.int
+    """What a probe sent, if this call needed one."""
     @_builtins.property
     def dataset(self) -> _storage_pb2.Dataset: ...
     def __init__(
         self,
         *,
         dataset: _storage_pb2.Dataset | None = ...,
+        probe_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "probe_bytes", b"probe_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -540,6 +592,91 @@ class RemoveDatasetResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RemoveDatasetResponse: _TypeAlias = RemoveDatasetResponse  # noqa: Y015
+
+@_typing.final
+class ProbeNetworkRequest(_message.Message):
+    """May be empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CACHED_FIELD_NUMBER: _builtins.int
+    cached: _builtins.bool
+    """Use recent findings, if there are any."""
+    def __init__(
+        self,
+        *,
+        cached: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached", b"cached"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeNetworkRequest: _TypeAlias = ProbeNetworkRequest  # noqa: Y015
+
+@_typing.final
+class Forecast(_message.Message):
+    """What "auto" would do with 1 GB of incompressible records, stored at one replication."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLICATION_FIELD_NUMBER: _builtins.int
+    SCHEME_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    PLAIN_SECONDS_FIELD_NUMBER: _builtins.int
+    replication: _builtins.int
+    scheme: _builtins.str
+    transport: _builtins.str
+    seconds: _builtins.float
+    plain_seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        replication: _builtins.int = ...,
+        scheme: _builtins.str = ...,
+        transport: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        plain_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plain_seconds", b"plain_seconds", "replication", b"replication", "scheme", b"scheme", "seconds", b"seconds", "transport", b"transport"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forecast: _TypeAlias = Forecast  # noqa: Y015
+
+@_typing.final
+class ProbeNetworkResponse(_message.Message):
+    """What limits the network, and what follows from that."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    FORECASTS_FIELD_NUMBER: _builtins.int
+    limit: _builtins.str
+    """"processors", "shared medium", "uplinks" or "links"."""
+    @_builtins.property
+    def findings(self) -> _job_pb2.Findings: ...
+    @_builtins.property
+    def forecasts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Forecast]: ...
+    def __init__(
+        self,
+        *,
+        findings: _job_pb2.Findings | None = ...,
+        limit: _builtins.str = ...,
+        forecasts: _abc.Iterable[Global___Forecast] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "forecasts", b"forecasts", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeNetworkResponse: _TypeAlias = ProbeNetworkResponse  # noqa: Y015
 
 @_typing.final
 class PlanWorker(_message.Message):

@@ -80,6 +80,11 @@ class CoordinatorServiceStub:
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.FromString,
                 _registered_method=True)
+        self.ProbeNetwork = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/ProbeNetwork',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkResponse.FromString,
+                _registered_method=True)
         self.Plan = channel.unary_unary(
                 '/hetcdc.v1.CoordinatorService/Plan',
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.PlanRequest.SerializeToString,
@@ -169,6 +174,13 @@ class CoordinatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbeNetwork(self, request, context):
+        """Measures the network, and says what coding would gain on it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Plan(self, request, context):
         """Plans a placement and its shuffle, and stores nothing.
         """
@@ -244,6 +256,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.RemoveDataset,
                     request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.SerializeToString,
+            ),
+            'ProbeNetwork': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbeNetwork,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkResponse.SerializeToString,
             ),
             'Plan': grpc.unary_unary_rpc_method_handler(
                     servicer.Plan,
@@ -510,6 +527,33 @@ class CoordinatorService:
             '/hetcdc.v1.CoordinatorService/RemoveDataset',
             hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.SerializeToString,
             hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbeNetwork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/ProbeNetwork',
+            hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.ProbeNetworkResponse.FromString,
             options,
             channel_credentials,
             insecure,

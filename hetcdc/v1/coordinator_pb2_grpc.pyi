@@ -51,6 +51,8 @@ class CoordinatorServiceStub:
     """Lists the named datasets."""
     RemoveDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.RemoveDatasetRequest, _coordinator_pb2.RemoveDatasetResponse]
     """Removes a dataset. Jobs that are reading it finish first."""
+    ProbeNetwork: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ProbeNetworkRequest, _coordinator_pb2.ProbeNetworkResponse]
+    """Measures the network, and says what coding would gain on it."""
     Plan: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.PlanResponse]
     """Plans a placement and its shuffle, and stores nothing."""
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.SubmitJobRequest, _coordinator_pb2.SubmitJobResponse]
@@ -83,6 +85,8 @@ class CoordinatorServiceAsyncStub(CoordinatorServiceStub):
     """Lists the named datasets."""
     RemoveDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.RemoveDatasetRequest, _coordinator_pb2.RemoveDatasetResponse]  # type: ignore[assignment]
     """Removes a dataset. Jobs that are reading it finish first."""
+    ProbeNetwork: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.ProbeNetworkRequest, _coordinator_pb2.ProbeNetworkResponse]  # type: ignore[assignment]
+    """Measures the network, and says what coding would gain on it."""
     Plan: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.PlanResponse]  # type: ignore[assignment]
     """Plans a placement and its shuffle, and stores nothing."""
     SubmitJob: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.SubmitJobRequest, _coordinator_pb2.SubmitJobResponse]  # type: ignore[assignment]
@@ -166,6 +170,14 @@ class CoordinatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.RemoveDatasetResponse, _abc.Awaitable[_coordinator_pb2.RemoveDatasetResponse]]:
         """Removes a dataset. Jobs that are reading it finish first."""
+
+    @_abc_1.abstractmethod
+    def ProbeNetwork(
+        self,
+        request: _coordinator_pb2.ProbeNetworkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.ProbeNetworkResponse, _abc.Awaitable[_coordinator_pb2.ProbeNetworkResponse]]:
+        """Measures the network, and says what coding would gain on it."""
 
     @_abc_1.abstractmethod
     def Plan(

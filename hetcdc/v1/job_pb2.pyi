@@ -33,6 +33,8 @@ class JobSpec(_message.Message):
     REDUCERS_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
     SCHEDULER_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """As an input, or "scratch:" for output that the holder of the lease will fetch."""
     format: _builtins.str
@@ -44,6 +46,10 @@ class JobSpec(_message.Message):
     reducers: _builtins.int
     """The number of output parts."""
     overwrite: _builtins.bool
+    transport: _builtins.str
+    """"auto" (the default), "direct", "relay" or "multicast"."""
+    compression: _builtins.str
+    """"auto" (the default), "zstd" or "none"."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is "dataset:NAME", or "file:///PATH" on a disk that the workers share."""
@@ -68,10 +74,12 @@ class JobSpec(_message.Message):
         reducers: _builtins.int = ...,
         overwrite: _builtins.bool = ...,
         scheduler: Global___Plugin | None = ...,
+        transport: _builtins.str = ...,
+        compression: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["input_placement", b"input_placement", "scheduler", b"scheduler"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "input_placement", b"input_placement", "inputs", b"inputs", "output", b"output", "output_replication", b"output_replication", "overwrite", b"overwrite", "reducers", b"reducers", "scheduler", b"scheduler", "scheme", b"scheme"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "format", b"format", "input_placement", b"input_placement", "inputs", b"inputs", "output", b"output", "output_replication", b"output_replication", "overwrite", b"overwrite", "reducers", b"reducers", "scheduler", b"scheduler", "scheme", b"scheme", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -282,6 +290,7 @@ class Report(_message.Message):
     PER_WORKER_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
     scheme: _builtins.str
     transport: _builtins.str
     input_bytes: _builtins.int
@@ -296,6 +305,7 @@ class Report(_message.Message):
     reason: _builtins.str
     """Why "auto" chose what it did."""
     job: _builtins.str
+    compression: _builtins.str
     @_builtins.property
     def shuffle(self) -> Global___ShuffleReport: ...
     @_builtins.property
@@ -322,10 +332,11 @@ class Report(_message.Message):
         per_worker: _abc.Iterable[Global___WorkerReport] | None = ...,
         reason: _builtins.str = ...,
         job: _builtins.str = ...,
+        compression: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "shuffle", b"shuffle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "input_bytes", b"input_bytes", "job", b"job", "output_wire_bytes", b"output_wire_bytes", "per_worker", b"per_worker", "placement", b"placement", "reason", b"reason", "replication", b"replication", "scheme", b"scheme", "seconds", b"seconds", "shuffle", b"shuffle", "store_wire_bytes", b"store_wire_bytes", "transport", b"transport", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "counters", b"counters", "input_bytes", b"input_bytes", "job", b"job", "output_wire_bytes", b"output_wire_bytes", "per_worker", b"per_worker", "placement", b"placement", "reason", b"reason", "replication", b"replication", "scheme", b"scheme", "seconds", b"seconds", "shuffle", b"shuffle", "store_wire_bytes", b"store_wire_bytes", "transport", b"transport", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,6 +355,7 @@ class ShuffleReport(_message.Message):
     PLAIN_BYTES_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
     PLANNED_LOAD_BYTES_FIELD_NUMBER: _builtins.int
+    REPAIR_BYTES_FIELD_NUMBER: _builtins.int
     load_bytes: _builtins.int
     """Each packet counted once, however many workers received it."""
     wire_bytes: _builtins.int
@@ -356,6 +368,8 @@ class ShuffleReport(_message.Message):
     rounds: _builtins.int
     planned_load_bytes: _builtins.int
     """The load that the placement would give if the keys were spread exactly by the reduce shares."""
+    repair_bytes: _builtins.int
+    """Of the wire bytes, those that made up for lost datagrams or a lost relay."""
     def __init__(
         self,
         *,
@@ -366,10 +380,11 @@ class ShuffleReport(_message.Message):
         plain_bytes: _builtins.int = ...,
         rounds: _builtins.int = ...,
         planned_load_bytes: _builtins.int = ...,
+        repair_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["load_bytes", b"load_bytes", "padding_bytes", b"padding_bytes", "plain_bytes", b"plain_bytes", "planned_load_bytes", b"planned_load_bytes", "rounds", b"rounds", "uncoded_bytes", b"uncoded_bytes", "wire_bytes", b"wire_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["load_bytes", b"load_bytes", "padding_bytes", b"padding_bytes", "plain_bytes", b"plain_bytes", "planned_load_bytes", b"planned_load_bytes", "repair_bytes", b"repair_bytes", "rounds", b"rounds", "uncoded_bytes", b"uncoded_bytes", "wire_bytes", b"wire_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -458,6 +473,57 @@ class WorkerReport(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkerReport: _TypeAlias = WorkerReport  # noqa: Y015
+
+@_typing.final
+class Findings(_message.Message):
+    """What a probe has learned. Rates are of payload, in bytes per second."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEND_RATE_FIELD_NUMBER: _builtins.int
+    RECEIVE_RATE_FIELD_NUMBER: _builtins.int
+    TOTAL_RATE_FIELD_NUMBER: _builtins.int
+    RELAY_RATE_FIELD_NUMBER: _builtins.int
+    RELAY_FAN_OUT_FIELD_NUMBER: _builtins.int
+    MULTICAST_WORKERS_FIELD_NUMBER: _builtins.int
+    COMPUTE_RATE_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
+    send_rate: _builtins.float
+    """One worker sending alone."""
+    receive_rate: _builtins.float
+    """One worker receiving from all the others."""
+    total_rate: _builtins.float
+    """All workers sending at once, in all."""
+    relay_rate: _builtins.float
+    """All workers sending through the relay, each to several others: what they sent, in all. 0 without a relay."""
+    relay_fan_out: _builtins.int
+    """How many receivers the relay had for each packet."""
+    compute_rate: _builtins.float
+    """All workers scattering records at once, in all. Other work is priced in multiples of this."""
+    workers: _builtins.int
+    @_builtins.property
+    def multicast_workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The workers that multicast reached."""
+
+    def __init__(
+        self,
+        *,
+        send_rate: _builtins.float = ...,
+        receive_rate: _builtins.float = ...,
+        total_rate: _builtins.float = ...,
+        relay_rate: _builtins.float = ...,
+        relay_fan_out: _builtins.int = ...,
+        multicast_workers: _abc.Iterable[_builtins.str] | None = ...,
+        compute_rate: _builtins.float = ...,
+        workers: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_rate", b"compute_rate", "multicast_workers", b"multicast_workers", "receive_rate", b"receive_rate", "relay_fan_out", b"relay_fan_out", "relay_rate", b"relay_rate", "send_rate", b"send_rate", "total_rate", b"total_rate", "workers", b"workers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Findings: _TypeAlias = Findings  # noqa: Y015
 
 @_typing.final
 class Packet(_message.Message):

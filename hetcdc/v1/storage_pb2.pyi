@@ -144,25 +144,63 @@ class Peer(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    CELL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Lives in the worker's data folder, so it outlasts the name and the address."""
     name: _builtins.str
     address: _builtins.str
     """Empty while the worker is not live."""
+    cell: _builtins.int
+    """From 1 to 8: it listens on every multicast address that has this bit set. 0 if it takes no multicast."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         name: _builtins.str = ...,
         address: _builtins.str = ...,
+        cell: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "id", b"id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cell", b"cell", "id", b"id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Peer: _TypeAlias = Peer  # noqa: Y015
+
+@_typing.final
+class Route(_message.Message):
+    """How bytes for several workers travel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    RELAY_FIELD_NUMBER: _builtins.int
+    MULTICAST_GROUP_FIELD_NUMBER: _builtins.int
+    START_BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    transport: _builtins.str
+    """"direct", "relay" or "multicast"."""
+    multicast_group: _builtins.str
+    """The first of 256 multicast addresses, with the port."""
+    start_bytes_per_second: _builtins.float
+    """The pace that a multicast sender starts at."""
+    @_builtins.property
+    def relay(self) -> Global___Peer: ...
+    def __init__(
+        self,
+        *,
+        transport: _builtins.str = ...,
+        relay: Global___Peer | None = ...,
+        multicast_group: _builtins.str = ...,
+        start_bytes_per_second: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["relay", b"relay"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["multicast_group", b"multicast_group", "relay", b"relay", "start_bytes_per_second", b"start_bytes_per_second", "transport", b"transport"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Route: _TypeAlias = Route  # noqa: Y015
 
 @_typing.final
 class Dataset(_message.Message):
@@ -177,12 +215,15 @@ class Dataset(_message.Message):
     SLOTS_FIELD_NUMBER: _builtins.int
     SPLITS_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
+    COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     """Empty for scratch data, which lasts only as long as a client's lease."""
     format: _builtins.str
     placement: _builtins.str
     """The scheme that placed the splits."""
+    compression_ratio: _builtins.float
+    """How many times smaller zstd made a sample. 0 if that is not known."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
@@ -203,10 +244,11 @@ class Dataset(_message.Message):
         slots: _abc.Iterable[Global___Peer] | None = ...,
         splits: _abc.Iterable[Global___Split] | None = ...,
         placement: _builtins.str = ...,
+        compression_ratio: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "format", b"format", "id", b"id", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

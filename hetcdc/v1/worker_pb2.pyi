@@ -54,7 +54,13 @@ class ListFilesResponse(_message.Message):
 
     FILES_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
+    COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     format: _builtins.str
+    compression_ratio: _builtins.float
+    """How many times smaller zstd made a sample."""
+    remote: _builtins.bool
+    """Whether reading them crosses a network."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]: ...
     def __init__(
@@ -62,10 +68,12 @@ class ListFilesResponse(_message.Message):
         *,
         files: _abc.Iterable[_storage_pb2.File] | None = ...,
         format: _builtins.str = ...,
+        compression_ratio: _builtins.float = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "format", b"format"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "remote", b"remote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -154,6 +162,68 @@ class DropDatasetResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DropDatasetResponse: _TypeAlias = DropDatasetResponse  # noqa: Y015
+
+@_typing.final
+class ProbeRequest(_message.Message):
+    """With no receivers, it computes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIVERS_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    MOST_BYTES_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    most_bytes: _builtins.int
+    @_builtins.property
+    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Peer]: ...
+    @_builtins.property
+    def route(self) -> _storage_pb2.Route: ...
+    def __init__(
+        self,
+        *,
+        receivers: _abc.Iterable[_storage_pb2.Peer] | None = ...,
+        route: _storage_pb2.Route | None = ...,
+        seconds: _builtins.float = ...,
+        most_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["most_bytes", b"most_bytes", "receivers", b"receivers", "route", b"route", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeRequest: _TypeAlias = ProbeRequest  # noqa: Y015
+
+@_typing.final
+class ProbeResponse(_message.Message):
+    """What the step achieved."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    WIRE_BYTES_FIELD_NUMBER: _builtins.int
+    REACHED_FIELD_NUMBER: _builtins.int
+    bytes_per_second: _builtins.float
+    wire_bytes: _builtins.int
+    @_builtins.property
+    def reached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the receivers that multicast reached."""
+
+    def __init__(
+        self,
+        *,
+        bytes_per_second: _builtins.float = ...,
+        wire_bytes: _builtins.int = ...,
+        reached: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_per_second", b"bytes_per_second", "reached", b"reached", "wire_bytes", b"wire_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeResponse: _TypeAlias = ProbeResponse  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
@@ -381,12 +451,17 @@ class Block(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     EXTENTS_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
+    MAPPERS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     round: _builtins.int
     sample: _builtins.bool
     """One holder of each block samples it."""
     @_builtins.property
     def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
+    @_builtins.property
+    def mappers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Its segments for these workers stay where they are mapped. Set only if others are compressed."""
+
     def __init__(
         self,
         *,
@@ -394,10 +469,11 @@ class Block(_message.Message):
         round: _builtins.int = ...,
         extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
         sample: _builtins.bool = ...,
+        mappers: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extents", b"extents", "id", b"id", "round", b"round", "sample", b"sample"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extents", b"extents", "id", b"id", "mappers", b"mappers", "round", b"round", "sample", b"sample"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -444,6 +520,8 @@ class StartOrder(_message.Message):
     SAMPLING_FIELD_NUMBER: _builtins.int
     STAGING_PATH_FIELD_NUMBER: _builtins.int
     WINDOW_BYTES_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    COMPRESS_FIELD_NUMBER: _builtins.int
     format: _builtins.str
     index: _builtins.int
     """The receiver's own index in workers."""
@@ -452,6 +530,8 @@ class StartOrder(_message.Message):
     """Where parts are written. Empty if they go to a dataset."""
     window_bytes: _builtins.int
     """The most that the receiver may have on its way to its peers."""
+    compress: _builtins.bool
+    """Segments that leave their holders are compressed with zstd."""
     @_builtins.property
     def workers(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Peer]: ...
     @_builtins.property
@@ -462,6 +542,8 @@ class StartOrder(_message.Message):
 
     @_builtins.property
     def sampling(self) -> Global___Sampling: ...
+    @_builtins.property
+    def route(self) -> _storage_pb2.Route: ...
     def __init__(
         self,
         *,
@@ -474,10 +556,12 @@ class StartOrder(_message.Message):
         sampling: Global___Sampling | None = ...,
         staging_path: _builtins.bytes = ...,
         window_bytes: _builtins.int = ...,
+        route: _storage_pb2.Route | None = ...,
+        compress: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "format", b"format", "index", b"index", "inputs", b"inputs", "rounds", b"rounds", "sampling", b"sampling", "staging_path", b"staging_path", "window_bytes", b"window_bytes", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "compress", b"compress", "format", b"format", "index", b"index", "inputs", b"inputs", "rounds", b"rounds", "route", b"route", "sampling", b"sampling", "staging_path", b"staging_path", "window_bytes", b"window_bytes", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -597,20 +681,26 @@ class Mapped(_message.Message):
 
     ROUND_FIELD_NUMBER: _builtins.int
     SEGMENTS_FIELD_NUMBER: _builtins.int
+    RAW_LENGTHS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     @_builtins.property
     def segments(self) -> Global___Segments:
         """For each of the sender's blocks in the round, one segment for each worker."""
+
+    @_builtins.property
+    def raw_lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Their lengths before compression, if there is any."""
 
     def __init__(
         self,
         *,
         round: _builtins.int = ...,
         segments: Global___Segments | None = ...,
+        raw_lengths: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["segments", b"segments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "segments", b"segments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["raw_lengths", b"raw_lengths", "round", b"round", "segments", b"segments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -723,18 +813,22 @@ class StoreOrder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATASET_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def dataset(self) -> _storage_pb2.Dataset:
         """Where the parts go; file i is partition i. Unset if the output is a folder."""
 
+    @_builtins.property
+    def route(self) -> _storage_pb2.Route: ...
     def __init__(
         self,
         *,
         dataset: _storage_pb2.Dataset | None = ...,
+        route: _storage_pb2.Route | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -751,11 +845,13 @@ class Stored(_message.Message):
     SPILLED_BYTES_FIELD_NUMBER: _builtins.int
     ENCODE_SECONDS_FIELD_NUMBER: _builtins.int
     DECODE_SECONDS_FIELD_NUMBER: _builtins.int
+    REPAIR_BYTES_FIELD_NUMBER: _builtins.int
     shuffle_wire_bytes: _builtins.int
     output_wire_bytes: _builtins.int
     spilled_bytes: _builtins.int
     encode_seconds: _builtins.float
     decode_seconds: _builtins.float
+    repair_bytes: _builtins.int
     def __init__(
         self,
         *,
@@ -764,10 +860,11 @@ class Stored(_message.Message):
         spilled_bytes: _builtins.int = ...,
         encode_seconds: _builtins.float = ...,
         decode_seconds: _builtins.float = ...,
+        repair_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode_seconds", b"decode_seconds", "encode_seconds", b"encode_seconds", "output_wire_bytes", b"output_wire_bytes", "shuffle_wire_bytes", b"shuffle_wire_bytes", "spilled_bytes", b"spilled_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode_seconds", b"decode_seconds", "encode_seconds", b"encode_seconds", "output_wire_bytes", b"output_wire_bytes", "repair_bytes", b"repair_bytes", "shuffle_wire_bytes", b"shuffle_wire_bytes", "spilled_bytes", b"spilled_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -820,19 +917,56 @@ class Piece(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class NeedsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROUND_FIELD_NUMBER: _builtins.int
     PACKET_FIELD_NUMBER: _builtins.int
     EXTENT_FIELD_NUMBER: _builtins.int
     CHECKSUM_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    OPENING_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    POLL_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     """For a shuffle. The piece ends where the receiver's own slice does."""
     checksum: _builtins.int
+    number: _builtins.int
+    """Counts up from 1 among pieces that went to a relay. If the relay dies some come twice, and are used once."""
+    poll: _builtins.int
+    """Asks for a Receipt, given that all multicast blocks below this one have been sent."""
     @_builtins.property
     def packet(self) -> _job_pb2.Packet: ...
     @_builtins.property
     def extent(self) -> _storage_pb2.Extent:
         """For replicas, with the XXH3 of the piece."""
 
+    @_builtins.property
+    def needs(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """On the way to a relay: how much of the piece each receiver needs, by index into Forward.receivers."""
+
+    @_builtins.property
+    def opening(self) -> Global___Opening: ...
+    @_builtins.property
+    def repair(self) -> Global___Repair: ...
     def __init__(
         self,
         *,
@@ -840,14 +974,159 @@ class Piece(_message.Message):
         packet: _job_pb2.Packet | None = ...,
         extent: _storage_pb2.Extent | None = ...,
         checksum: _builtins.int = ...,
+        number: _builtins.int = ...,
+        needs: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        opening: Global___Opening | None = ...,
+        repair: Global___Repair | None = ...,
+        poll: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["extent", b"extent", "packet", b"packet"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "extent", b"extent", "opening", b"opening", "packet", b"packet", "poll", b"poll", "repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "extent", b"extent", "packet", b"packet", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "control", b"control", "extent", b"extent", "needs", b"needs", "number", b"number", "opening", b"opening", "packet", b"packet", "poll", b"poll", "repair", b"repair", "round", b"round"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_control: _TypeAlias = _typing.Literal["opening", "repair", "poll"]  # noqa: Y015
+    _WhichOneofArgType_control: _TypeAlias = _typing.Literal["control", b"control"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_control) -> _WhichOneofReturnType_control | None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class Opening(_message.Message):
+    """Tells a receiver that more of this stream's pieces will come by a relay or by multicast."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRANSFER_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    MAP_BYTES_FIELD_NUMBER: _builtins.int
+    CHUNK_BYTES_FIELD_NUMBER: _builtins.int
+    RECEIPT_SECONDS_FIELD_NUMBER: _builtins.int
+    RECEIPT_BYTES_FIELD_NUMBER: _builtins.int
+    transfer: _builtins.int
+    """Random. Those pieces name it."""
+    key: _builtins.bytes
+    """The rest is for multicast. The key is new for each transfer, and a block's number is its nonce."""
+    index: _builtins.int
+    """The receiver's bit in a datagram's map of receivers."""
+    map_bytes: _builtins.int
+    chunk_bytes: _builtins.int
+    receipt_seconds: _builtins.float
+    """Send a Receipt this often, and whenever this much has been used."""
+    receipt_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        transfer: _builtins.int = ...,
+        key: _builtins.bytes = ...,
+        index: _builtins.int = ...,
+        map_bytes: _builtins.int = ...,
+        chunk_bytes: _builtins.int = ...,
+        receipt_seconds: _builtins.float = ...,
+        receipt_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_bytes", b"chunk_bytes", "index", b"index", "key", b"key", "map_bytes", b"map_bytes", "receipt_bytes", b"receipt_bytes", "receipt_seconds", b"receipt_seconds", "transfer", b"transfer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Piece: _TypeAlias = Piece  # noqa: Y015
+Global___Opening: _TypeAlias = Opening  # noqa: Y015
+
+@_typing.final
+class Repair(_message.Message):
+    """Datagrams of one multicast block. In a Piece, the payload has their chunks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOCK_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    INDEXES_FIELD_NUMBER: _builtins.int
+    block: _builtins.int
+    count: _builtins.int
+    @_builtins.property
+    def indexes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        block: _builtins.int = ...,
+        count: _builtins.int = ...,
+        indexes: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "count", b"count", "indexes", b"indexes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repair: _TypeAlias = Repair  # noqa: Y015
+
+@_typing.final
+class Receipt(_message.Message):
+    """What has happened at a multicast receiver since its last receipt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSEMBLED_FIELD_NUMBER: _builtins.int
+    HORIZON_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    USED_BYTES_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
+    horizon: _builtins.int
+    """It takes no more datagrams for blocks below this one. Any that it has not mentioned are lost in full."""
+    used_bytes: _builtins.int
+    """In all, since the transfer began."""
+    delay: _builtins.int
+    """The latest datagram's arrival less its sending time, by the two clocks, in microseconds modulo 2^32."""
+    @_builtins.property
+    def assembled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Blocks that are whole and authentic."""
+
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repair]: ...
+    def __init__(
+        self,
+        *,
+        assembled: _abc.Iterable[_builtins.int] | None = ...,
+        horizon: _builtins.int = ...,
+        missing: _abc.Iterable[Global___Repair] | None = ...,
+        used_bytes: _builtins.int = ...,
+        delay: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delay", b"_delay", "delay", b"delay"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delay", b"_delay", "assembled", b"assembled", "delay", b"delay", "horizon", b"horizon", "missing", b"missing", "used_bytes", b"used_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__delay: _TypeAlias = _typing.Literal["delay"]  # noqa: Y015
+    _WhichOneofArgType__delay: _TypeAlias = _typing.Literal["_delay", b"_delay"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delay) -> _WhichOneofReturnType__delay | None: ...
+
+Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
+
+@_typing.final
+class Forward(_message.Message):
+    """Asks a relay to pass pieces on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRANSFER_FIELD_NUMBER: _builtins.int
+    RECEIVERS_FIELD_NUMBER: _builtins.int
+    transfer: _builtins.int
+    @_builtins.property
+    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Peer]: ...
+    def __init__(
+        self,
+        *,
+        transfer: _builtins.int = ...,
+        receivers: _abc.Iterable[_storage_pb2.Peer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["receivers", b"receivers", "transfer", b"transfer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forward: _TypeAlias = Forward  # noqa: Y015
 
 @_typing.final
 class Upload(_message.Message):
@@ -883,14 +1162,25 @@ class PushRequest(_message.Message):
     PAYLOAD_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     UPLOAD_FIELD_NUMBER: _builtins.int
+    FORWARD_FIELD_NUMBER: _builtins.int
+    TRANSFER_FIELD_NUMBER: _builtins.int
+    DISCARD_FIELD_NUMBER: _builtins.int
     PIECES_FIELD_NUMBER: _builtins.int
     LENGTHS_FIELD_NUMBER: _builtins.int
     payload: _builtins.bytes
     """The pieces, end to end. As field 1 it comes first, so it is framed and found without a copy."""
+    transfer: _builtins.int
+    """From a relay: the transfer that the pieces belong to."""
+    discard: _builtins.bool
+    """A probe's filler."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
     def upload(self) -> Global___Upload: ...
+    @_builtins.property
+    def forward(self) -> Global___Forward:
+        """To a relay."""
+
     @_builtins.property
     def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Piece]: ...
     @_builtins.property
@@ -901,14 +1191,17 @@ class PushRequest(_message.Message):
         payload: _builtins.bytes = ...,
         attempt: Global___Attempt | None = ...,
         upload: Global___Upload | None = ...,
+        forward: Global___Forward | None = ...,
+        transfer: _builtins.int = ...,
+        discard: _builtins.bool = ...,
         pieces: _abc.Iterable[Global___Piece] | None = ...,
         lengths: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "destination", b"destination", "upload", b"upload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "destination", b"destination", "discard", b"discard", "forward", b"forward", "transfer", b"transfer", "upload", b"upload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "destination", b"destination", "lengths", b"lengths", "payload", b"payload", "pieces", b"pieces", "upload", b"upload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "destination", b"destination", "discard", b"discard", "forward", b"forward", "lengths", b"lengths", "payload", b"payload", "pieces", b"pieces", "transfer", b"transfer", "upload", b"upload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_destination: _TypeAlias = _typing.Literal["attempt", "upload"]  # noqa: Y015
+    _WhichOneofReturnType_destination: _TypeAlias = _typing.Literal["attempt", "upload", "forward", "transfer", "discard"]  # noqa: Y015
     _WhichOneofArgType_destination: _TypeAlias = _typing.Literal["destination", b"destination"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_destination) -> _WhichOneofReturnType_destination | None: ...
 
@@ -921,18 +1214,24 @@ class PushResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FAILURE_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def failure(self) -> _job_pb2.Failure:
         """If set, the frame was not used, and no later one will be. A status could be lost behind a pending write."""
+
+    @_builtins.property
+    def receipt(self) -> Global___Receipt:
+        """If set, this acknowledges no frame."""
 
     def __init__(
         self,
         *,
         failure: _job_pb2.Failure | None = ...,
+        receipt: Global___Receipt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -50,6 +50,11 @@ class WorkerServiceStub:
                 request_serializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.FromString,
                 _registered_method=True)
+        self.Probe = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/Probe',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.ProbeRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.ProbeResponse.FromString,
+                _registered_method=True)
         self.DropDataset = channel.unary_unary(
                 '/hetcdc.v1.WorkerService/DropDataset',
                 request_serializer=hetcdc_dot_v1_dot_worker__pb2.DropDatasetRequest.SerializeToString,
@@ -83,6 +88,13 @@ class WorkerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Probe(self, request, context):
+        """One step of a probe: send filler, or compute, for a moment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DropDataset(self, request, context):
         """Deletes a dataset's replicas.
         """
@@ -107,6 +119,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     servicer.CopyFiles,
                     request_deserializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.SerializeToString,
+            ),
+            'Probe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Probe,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.ProbeRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.ProbeResponse.SerializeToString,
             ),
             'DropDataset': grpc.unary_unary_rpc_method_handler(
                     servicer.DropDataset,
@@ -196,6 +213,33 @@ class WorkerService:
             '/hetcdc.v1.WorkerService/CopyFiles',
             hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.SerializeToString,
             hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Probe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.WorkerService/Probe',
+            hetcdc_dot_v1_dot_worker__pb2.ProbeRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.ProbeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class WorkerServiceStub:
     """
     CopyFiles: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CopyFilesRequest, _worker_pb2.CopyFilesResponse]
     """Stores replicas of files on the shared disk, which the worker reads itself."""
+    Probe: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ProbeRequest, _worker_pb2.ProbeResponse]
+    """One step of a probe: send filler, or compute, for a moment."""
     DropDataset: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DropDatasetRequest, _worker_pb2.DropDatasetResponse]
     """Deletes a dataset's replicas."""
 
@@ -57,6 +59,8 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
     """
     CopyFiles: _aio.UnaryUnaryMultiCallable[_worker_pb2.CopyFilesRequest, _worker_pb2.CopyFilesResponse]  # type: ignore[assignment]
     """Stores replicas of files on the shared disk, which the worker reads itself."""
+    Probe: _aio.UnaryUnaryMultiCallable[_worker_pb2.ProbeRequest, _worker_pb2.ProbeResponse]  # type: ignore[assignment]
+    """One step of a probe: send filler, or compute, for a moment."""
     DropDataset: _aio.UnaryUnaryMultiCallable[_worker_pb2.DropDatasetRequest, _worker_pb2.DropDatasetResponse]  # type: ignore[assignment]
     """Deletes a dataset's replicas."""
 
@@ -88,6 +92,14 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.CopyFilesResponse, _abc.Awaitable[_worker_pb2.CopyFilesResponse]]:
         """Stores replicas of files on the shared disk, which the worker reads itself."""
+
+    @_abc_1.abstractmethod
+    def Probe(
+        self,
+        request: _worker_pb2.ProbeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.ProbeResponse, _abc.Awaitable[_worker_pb2.ProbeResponse]]:
+        """One step of a probe: send filler, or compute, for a moment."""
 
     @_abc_1.abstractmethod
     def DropDataset(

@@ -3,15 +3,15 @@
 import logging
 import socket
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from cyclopts import Parameter
 
 from hetcdc import __version__, machine
-from hetcdc.addresses import is_unix, split_address
-from hetcdc.errors import BadInput
-from hetcdc.service import Metric, ServiceOptions, own_folder, run_service, serve_metrics
+from hetcdc.errors import BadInput, BadState
+from hetcdc.service import AttachedOptions, Metric, own_folder, run_service, serve_metrics
 from hetcdc.sizes import parse_rate, parse_size
 
 log = logging.getLogger(__name__)
@@ -19,9 +19,7 @@ log = logging.getLogger(__name__)
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class WorkerOptions(ServiceOptions):
-    coordinator: str
-    """The coordinator's HOST:PORT."""
+class WorkerOptions(AttachedOptions):
     data_dir: Path
     """Where replicas and spills go. It is created if need be."""
     capacity: str | None = None
@@ -32,8 +30,8 @@ class WorkerOptions(ServiceOptions):
     """How many cores jobs use. The default is all."""
     name: str | None = None
     """Its name in reports. The default is the host's name and the port."""
-    advertise: str | None = None
-    """The HOST:PORT at which peers and clients reach it. The default follows from --listen."""
+    multicast_interface: str | None = None
+    """Allow multicast, on this network interface only."""
     zone: str = ""
     """Its failure domain. Replicas are kept in different zones."""
     reduce_share: float = 1
@@ -44,27 +42,31 @@ class WorkerOptions(ServiceOptions):
 
 async def serve(options: WorkerOptions) -> None:
     """Store replicas and run jobs for a hetcdc cluster."""
+    from hetcdc.engine import compression
     from hetcdc.engine.memory import MemoryPlan, require_memory
+    from hetcdc.rpc.attachment import stay_attached
     from hetcdc.rpc.channels import Channels
     from hetcdc.rpc.serving import serving
+    from hetcdc.transport.multicast.sockets import Interface
+    from hetcdc.transport.routes import Outlets
     from hetcdc.v1 import worker_pb2
-    from hetcdc.v1.coordinator_pb2 import WorkerInfo
-    from hetcdc_worker.attachment import stay_attached
+    from hetcdc.v1.coordinator_pb2 import AttachRequest, AttachResponse, WorkerInfo
     from hetcdc_worker.resources import Resources
     from hetcdc_worker.servicers import DataServicer, WorkerServicer
     from hetcdc_worker.store import Store
 
     credentials = options.load_credentials()
-    for address in (options.coordinator, options.advertise):
-        if address and not is_unix(address):
-            split_address(address)
+    options.check_addresses()
     if not 1e-6 <= options.reduce_share <= 1e6 or (options.cores is not None and options.cores < 1):
         raise BadInput("--reduce-share and --cores must be above 0")
     memory = MemoryPlan(
         require_memory(parse_size(options.memory) if options.memory else machine.default_memory_bytes()),
         options.cores or machine.cores(),
     )
-    with own_folder(options.data_dir):
+    with (
+        own_folder(options.data_dir),
+        Interface(options.multicast_interface) if options.multicast_interface else nullcontext() as interface,
+    ):
         store = Store(options.data_dir)
         info = WorkerInfo(
             id=store.worker_id,
@@ -73,11 +75,13 @@ async def serve(options: WorkerOptions) -> None:
             cores=memory.cores,
             zone=options.zone,
             version=__version__,
+            multicast=bool(interface),
+            zstd_version=compression.VERSION,
             reduce_share=options.reduce_share,
             uplink_bits_per_second=parse_rate(options.uplink) if options.uplink else 0,
         )
         async with Channels(credentials) as channels:
-            resources = Resources(store, memory, channels)
+            resources = Resources(store, memory, Outlets(channels, interface))
             jobs = WorkerServicer(resources)
             services = worker_pb2.DESCRIPTOR.services_by_name
             servicers = {
@@ -91,13 +95,25 @@ async def serve(options: WorkerOptions) -> None:
                 yield Metric("worker_capacity_bytes", "gauge", "The most it stores.", "", {"": info.capacity_bytes})
                 yield Metric("worker_bytes", "counter", "Bytes sent or spilled.", "kind", dict(resources.bytes_by_kind))
 
+            def join_multicast(welcome: AttachResponse) -> None:
+                try:
+                    if interface:
+                        interface.join(welcome.multicast_group, welcome.cell)
+                except BadState as error:
+                    log.warning("%s. This worker will be served directly", error)
+
             serve_metrics(options.metrics, metrics)
             try:
                 async with serving(options.listen, credentials, servicers) as address:
                     info.address = options.advertise or address
                     info.name = resources.name = options.name or f"{socket.gethostname()}:{address.rpartition(':')[2]}"
                     log.info("worker %s is listening on %s", info.name, address)
-                    await stay_attached(options.coordinator, channels, info, store)
+                    await stay_attached(
+                        options.coordinator,
+                        channels,
+                        lambda: AttachRequest(worker=info, dataset_ids=store.dataset_ids()),
+                        join_multicast,
+                    )
             finally:
                 await jobs.close()
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from hetcdc.engine import coding
+from hetcdc.engine.compression import decompress
 from hetcdc.engine.segments import digest
 from hetcdc.engine.spool import Blob, Spool
 from hetcdc.errors import DataLoss
@@ -32,9 +33,10 @@ class _Round:
 
 
 class Inbox:
-    def __init__(self, worker: int, spool: Spool, read_mapped: coding.ReadSlice) -> None:
+    def __init__(self, worker: int, spool: Spool, read_mapped: coding.ReadSlice, compressed: bool) -> None:
         self._worker = worker
         self._spool = spool
+        self._compressed = compressed
         self._read_mapped = read_mapped
         self._rounds: dict[int, _Round] = defaultdict(_Round)
         self._closed = False
@@ -82,8 +84,9 @@ class Inbox:
             coding.decode(packet, self._worker, payload, self._read_mapped, out)
         expected.missing_bytes -= length
         if expected.missing_bytes <= 0:
-            if digest(expected.blob.view(0, expected.blob.size)) != expected.digest:
+            if digest(whole := expected.blob.view(0, expected.blob.size)) != expected.digest:
                 raise DataLoss("a segment does not match its digest: memory, a disk or the network has damaged it")
-            self.segments[block] = state.expected.pop(block).blob
+            self.segments[block] = self._spool.keep(decompress(whole)) if self._compressed else expected.blob
+            del state.expected[block]
             if not state.expected:
                 state.finished.set()

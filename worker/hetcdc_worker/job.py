@@ -21,11 +21,10 @@ from hetcdc.files.outputs import attempt_name, discard
 from hetcdc.files.reading import PlainFile
 from hetcdc.formats import format_named
 from hetcdc.sources import Extent, Joined
-from hetcdc.transport.direct import direct_transport
-from hetcdc.transport.replicas import extents_from, splits_within, upload
+from hetcdc.transport.replicas import extents_from, holders_of, splits_within, upload
 from hetcdc.v1 import worker_pb2 as messages
 from hetcdc.v1.job_pb2 import Packet
-from hetcdc.v1.storage_pb2 import Dataset
+from hetcdc.v1.storage_pb2 import Dataset, Route
 from hetcdc.v1.worker_pb2 import RunJobResponse as Event
 from hetcdc_worker.inbox import Inbox, slices_of
 from hetcdc_worker.inputs import Inputs, require_shared
@@ -61,7 +60,7 @@ class Job:
         self._all_sent = asyncio.Event()
         self._costs = messages.Stored()
         self._stopped = False
-        self.inbox = Inbox(order.index, self._spool, self._read_mapped)
+        self.inbox = Inbox(order.index, self._spool, self._read_mapped, order.compress)
 
     def stop(self) -> None:
         self._stopped = True
@@ -89,14 +88,14 @@ class Job:
             if number == self._order.rounds - 1:
                 await in_thread(self._inputs.verify)
             segments = [segment for block in blocks for segment in self._mapped[block.id]]
-            described = messages.Segments(
-                lengths=[blob.size for blob, _ in segments], digests=[digest for _, digest in segments]
-            )
-            self._emit(Event(mapped=messages.Mapped(round=number, segments=described)))
+            described = messages.Segments(lengths=[s.blob.size for s in segments], digests=[s.digest for s in segments])
+            raw_lengths = [segment.raw_bytes for segment in segments] if self._order.compress else []
+            self._emit(Event(mapped=messages.Mapped(round=number, segments=described, raw_lengths=raw_lengths)))
 
     def _map_block(self, block: messages.Block) -> None:
         records = Block(self._format, self._inputs.source, extents_from(block.extents))
-        self._mapped[block.id] = map_block(records, self._partitioner, self._spool)
+        leaving = set(range(len(self._order.workers))) - set(block.mappers) if self._order.compress else ()
+        self._mapped[block.id] = map_block(records, self._partitioner, self._spool, leaving)
 
     def _read_mapped(self, receiver: int, block: int, offset: int, length: int) -> memoryview:
         return self._mapped[block][receiver].blob.view(offset, length)
@@ -104,8 +103,9 @@ class Job:
     async def send(self) -> None:
         """Encode and send each round's packets, as its schedule arrives."""
         order, destination = self._order, messages.PushRequest(attempt=self._attempt)
-        async with direct_transport(
-            self._resources.channels, order.workers, destination, order.window_bytes
+        others = set(range(len(order.workers))) - {order.index}
+        async with self._resources.outlets.open(
+            order.route, order.workers, others, destination, order.window_bytes
         ) as transport:
             for _ in range(order.rounds):
                 shuffle = await self._to_send.get()
@@ -119,7 +119,7 @@ class Job:
                         needs = dict(zip(receivers, lengths, strict=True))
                         await transport.send(messages.Piece(round=shuffle.round, packet=header), payload, needs)
                         self._resources.bytes_by_kind["load"] += len(payload)
-        self._costs.shuffle_wire_bytes = transport.wire_bytes
+        self._costs.shuffle_wire_bytes, self._costs.repair_bytes = transport.wire_bytes, transport.repair_bytes
         self._all_sent.set()
 
     async def shuffle(self, order: messages.ShuffleOrder) -> None:
@@ -146,16 +146,17 @@ class Job:
     async def deliver(self, order: messages.StoreOrder) -> None:
         await self._all_sent.wait()
         if order.HasField("dataset"):
-            await self._upload_parts(order.dataset)
+            await self._upload_parts(order.dataset, order.route)
         self._costs.spilled_bytes = self._spool.spilled_bytes
         self._resources.bytes_by_kind.update(
             shuffle_wire=self._costs.shuffle_wire_bytes,
             output_wire=self._costs.output_wire_bytes,
+            repair=self._costs.repair_bytes,
             spilled=self._costs.spilled_bytes,
         )
         self._emit(Event(stored=self._costs))
 
-    async def _upload_parts(self, dataset: Dataset) -> None:
+    async def _upload_parts(self, dataset: Dataset, route: Route) -> None:
         resources, durable = self._resources, bool(dataset.name)
         starts = [0, *accumulate(file.size for file in dataset.files)]
         ours = self._partitioner.partitions_of(self._order.index)
@@ -167,7 +168,9 @@ class Job:
         destination = messages.PushRequest(upload=messages.Upload(dataset_id=dataset.id, durable=durable))
         async with (
             resources.store.receiving(dataset.id, durable) as here,
-            direct_transport(resources.channels, dataset.slots, destination, self._order.window_bytes) as transport,
+            resources.outlets.open(
+                route, dataset.slots, holders_of(splits) - {own_slot}, destination, self._order.window_bytes
+            ) as transport,
         ):
             await upload(splits, parts, transport, {own_slot: here})
         self._costs.output_wire_bytes = transport.wire_bytes

@@ -4,17 +4,17 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from hetcdc.engine.memory import Budget, MemoryPlan
-from hetcdc.rpc.channels import Channels
+from hetcdc.transport.routes import Outlets
 from hetcdc_worker.store import Store
 
 
 class Resources:
-    def __init__(self, store: Store, memory: MemoryPlan, channels: Channels) -> None:
+    def __init__(self, store: Store, memory: MemoryPlan, outlets: Outlets) -> None:
         self.name = ""
         self.store = store
         self.memory = memory
-        self.channels = channels
+        self.outlets = outlets
         self.budget = Budget(memory.segment_bytes)
         self.pool = ThreadPoolExecutor(memory.threads, "compute")
         """numpy releases the interpreter's lock, so these threads use all the cores."""
-        self.bytes_by_kind: Counter[str] = Counter(load=0, shuffle_wire=0, output_wire=0, spilled=0)
+        self.bytes_by_kind: Counter[str] = Counter(load=0, shuffle_wire=0, output_wire=0, repair=0, spilled=0)

@@ -2,17 +2,21 @@
 
 import asyncio
 import os
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from pathlib import Path
 
 import grpc
 
+from hetcdc import machine
+from hetcdc.engine.compression import sample_ratio
 from hetcdc.errors import Aborted, HetcdcError, explain
 from hetcdc.files.listing import list_files
-from hetcdc.rpc.channels import failure_of
+from hetcdc.files.reading import FileSet
 from hetcdc.rpc.serving import Stream
 from hetcdc.sources import Extent, Source
 from hetcdc.transport import Destination
-from hetcdc.transport.frames import pack, unpack
+from hetcdc.transport.frames import pack
+from hetcdc.transport.receiving import Receivers
 from hetcdc.transport.replicas import PULL_BYTES, extents_from, read_piece
 from hetcdc.v1 import worker_pb2 as messages
 from hetcdc_worker.inputs import open_shared
@@ -29,7 +33,12 @@ class WorkerServicer:
 
     async def list_files(self, request: messages.ListFilesRequest) -> messages.ListFilesResponse:
         listing = await in_thread(list_files, list(map(os.fsdecode, request.patterns)), request.format)
-        return messages.ListFilesResponse(files=listing.files, format=listing.format.name)
+        files = FileSet(listing.files)
+        ratio = await in_thread(sample_ratio, files, files.size)
+        remote = machine.is_remote(Path(os.fsdecode(listing.files[0].origin.path)))
+        return messages.ListFilesResponse(
+            files=listing.files, format=listing.format.name, compression_ratio=ratio, remote=remote
+        )
 
     async def run_job(self, stream: Stream[messages.RunJobRequest, messages.RunJobResponse]) -> None:
         session = Session(self._resources)
@@ -56,6 +65,11 @@ class WorkerServicer:
             await in_thread(files.verify)
         return messages.CopyFilesResponse()
 
+    async def probe(self, request: messages.ProbeRequest) -> messages.ProbeResponse:
+        from hetcdc_worker.probing import probe
+
+        return await probe(self._resources, request)
+
     async def drop_dataset(self, request: messages.DropDatasetRequest) -> messages.DropDatasetResponse:
         await self._resources.store.drop(request.dataset_id)
         return messages.DropDatasetResponse()
@@ -80,22 +94,10 @@ class DataServicer:
     def __init__(self, resources: Resources, sessions: set[Session]) -> None:
         self._resources = resources
         self._sessions = sessions
+        self._receivers = Receivers(self._destination, resources.outlets.interface)
 
     async def push(self, stream: Stream[bytes, bytes]) -> None:
-        try:
-            async with AsyncExitStack() as stack:
-                destination: Destination | None = None
-                async for raw in stream:
-                    frame, payload = unpack(raw, messages.PushRequest)
-                    destination = destination or await stack.enter_async_context(self._destination(frame))
-                    for header, length in zip(frame.pieces, frame.lengths, strict=True):
-                        await destination.accept(header, payload[:length])
-                        payload = payload[length:]
-                    await stream.send(b"")
-        except (HetcdcError, OSError) as error:
-            await stream.send(messages.PushResponse(failure=failure_of(self._named(error))).SerializeToString())
-            async for _ in stream:
-                pass
+        await self._receivers.serve(stream, self._resources.name)
 
     async def pull(self, raw: bytes, stream: Stream[bytes, bytes]) -> None:
         request = messages.PullRequest.FromString(raw)
@@ -112,7 +114,8 @@ class DataServicer:
                 for part in extent.cut(PULL_BYTES):
                     await stream.send(await in_thread(read, source, part))
         except (HetcdcError, OSError) as error:
-            raise self._named(error) from None
+            explained = explain(error)
+            raise type(explained)(f"worker {self._resources.name}: {explained}") from None
 
     def _destination(self, frame: messages.PushRequest) -> AbstractAsyncContextManager[Destination]:
         if frame.HasField("upload"):
@@ -121,7 +124,3 @@ class DataServicer:
             if session.attempt == frame.attempt and session.job:
                 return nullcontext(session.job.inbox)
         raise Aborted(f"attempt {frame.attempt.number} of job {frame.attempt.job} is not running here")
-
-    def _named(self, error: Exception) -> HetcdcError:
-        explained = explain(error)
-        return type(explained)(f"worker {self._resources.name}: {explained}")

@@ -54,9 +54,10 @@ class Session:
                     self._format = request.start.format
                     self.job = Job(self._resources, request.attempt, request.start, self._emit, self._cleanup)
                     await self.job.sample()
-                    await self.job.send()
                 case "map", Job() as job:
-                    await job.map(request.map)
+                    async with asyncio.TaskGroup() as tasks:  # by now every peer knows the job
+                        tasks.create_task(job.map(request.map))
+                        tasks.create_task(job.send())
                 case "shuffle", Job() as job:
                     await job.shuffle(request.shuffle)
                 case "reduce", Job() as job:

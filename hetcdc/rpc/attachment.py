@@ -2,38 +2,42 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
-
-import grpc
 
 from hetcdc.errors import HetcdcError
 from hetcdc.rpc import HEARTBEAT_S, SILENCE_S
 from hetcdc.rpc.channels import COORDINATOR_CURE, Channels, calling
-from hetcdc.v1.coordinator_pb2 import AttachRequest, WorkerInfo
+from hetcdc.v1.coordinator_pb2 import AttachRequest, AttachResponse
 from hetcdc.v1.coordinator_pb2_grpc import CoordinatorServiceStub
-from hetcdc_worker.store import Store
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S = 0.01
 
 
-async def stay_attached(coordinator: str, channels: Channels, info: WorkerInfo, store: Store) -> None:
+async def stay_attached(
+    coordinator: str,
+    channels: Channels,
+    introduce: Callable[[], AttachRequest],
+    welcomed: Callable[[AttachResponse], None] = lambda _: None,
+) -> None:
     """Never returns. The coordinator may start later than the worker, and may restart."""
     retry_s, complaint = _FIRST_RETRY_S, ""
     while True:
         call = CoordinatorServiceStub(await channels.to(coordinator)).Attach()
-        request = AttachRequest(worker=info, dataset_ids=store.dataset_ids())
+        request = introduce()
         try:
             with calling(f"the coordinator at {coordinator}", COORDINATOR_CURE):
                 while True:
                     async with asyncio.timeout(SILENCE_S):
                         with suppress(asyncio.InvalidStateError):  # the read says why the call has ended
                             await call.write(request)
-                        if await call.read() is grpc.aio.EOF:
-                            raise HetcdcError(f"the coordinator at {coordinator} has let this worker go")
+                        if not isinstance(response := await call.read(), AttachResponse):
+                            raise HetcdcError(f"the coordinator at {coordinator} has let this service go")
                     if request.HasField("worker"):
-                        log.info("attached to the coordinator at %s as %s", coordinator, info.name)
+                        log.info("attached to the coordinator at %s as %s", coordinator, request.worker.name)
+                        welcomed(response)
                         request, retry_s, complaint = AttachRequest(), _FIRST_RETRY_S, ""
                     await asyncio.sleep(HEARTBEAT_S)
         except (HetcdcError, TimeoutError) as error:

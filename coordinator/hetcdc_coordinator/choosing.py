@@ -1,0 +1,178 @@
+"""`auto`: choosing the scheme, the transport, compression and a one-off job's replication."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hetcdc.errors import BadInput, BadState
+from hetcdc.planning import costs
+from hetcdc.planning.costs import Way, Workload
+from hetcdc.sizes import format_rate
+from hetcdc.v1.job_pb2 import Findings, JobSpec
+from hetcdc.v1.storage_pb2 import Route
+from hetcdc_coordinator.membership import Member, Membership
+from hetcdc_coordinator.placing import DEFAULT_REPLICATION, names_a_placement
+from hetcdc_coordinator.probing import Prober, on_one_machine
+
+CHOICES = {
+    "scheme": ("auto", "coded", "uncoded", "plain"),
+    "transport": ("auto", "direct", "relay", "multicast"),
+    "compression": ("auto", "zstd", "none"),
+}
+_MIN_PROBED_BYTES = 2_000_000
+"""A smaller job would take less time than the probe."""
+_MIN_COMPRESSION_RATIO = 1.15
+_MAX_ONE_OFF_REPLICATION = 5
+
+
+class Decision(NamedTuple):
+    way: Way
+    route: Route
+    reason: str
+    network_bound: bool
+
+
+def choice(option: str, value: str) -> str:
+    if value and value not in CHOICES[option]:
+        raise BadInput(f"there is no {option} {value!r}; choose {', '.join(CHOICES[option])}")
+    return value or "auto"
+
+
+def describe_limit(findings: Findings) -> str:
+    match costs.limit_of(findings):
+        case "shared medium":
+            return f"all workers share {format_rate(findings.total_rate)}"
+        case "uplinks":
+            return (
+                f"workers send at {format_rate(findings.send_rate)} and receive at {format_rate(findings.receive_rate)}"
+            )
+        case "links":
+            return f"each worker has its own {format_rate(findings.send_rate)}"
+    return "the network is faster than the processors"
+
+
+class Chooser:
+    """The choices of one command. It probes only if something hangs on the answer."""
+
+    def __init__(self, prober: Prober, membership: Membership, workers: Sequence[Member]) -> None:
+        self._prober = prober
+        self._membership = membership
+        self._workers = workers
+        self.probe_bytes = 0
+
+    async def findings(self, size: float) -> Findings | None:
+        if size < _MIN_PROBED_BYTES or on_one_machine(self._workers):
+            return self._prober.known(self._workers)
+        probed = await self._prober.probe(self._workers)
+        self.probe_bytes += probed.wire_bytes
+        return probed.findings
+
+    def transports(self, named: str, findings: Findings | None = None) -> list[str]:
+        """Those that the cluster has, and that the findings, if any, show to work."""
+        has = {
+            "direct": True,
+            "multicast": any(m.peer.cell for m in self._workers),
+            "relay": bool(self._membership.relay()),
+        }
+        if (named := choice("transport", named)) != "auto":
+            if not has[named]:
+                cure = (
+                    "start one with `hetcdc-relay`"
+                    if named == "relay"
+                    else "start the workers with --multicast-interface"
+                )
+                raise BadState(f"--transport {named} was asked for, and the cluster has no {named}; {cure}")
+            return [named]
+        if findings:
+            has["multicast"] &= bool(findings.multicast_workers)
+            has["relay"] &= findings.relay_rate > 0
+        return [transport for transport, there in has.items() if there]
+
+    async def for_job(self, spec: JobSpec, named: bool, work: Workload) -> Decision:
+        """`named` says that a placement or scheduler was named."""
+        findings = self._prober.known(self._workers)
+        open_ways = self._ways(spec, named, work, None)
+        if len(open_ways) > 1 or open_ways[0].transport == "multicast":
+            findings = await self.findings(work.size)
+        if findings:
+            timed = {way: costs.job_seconds(findings, work, way) for way in self._ways(spec, named, work, findings)}
+            way, seconds = costs.quickest(timed.items())
+            plain = costs.job_seconds(findings, work, costs.PLAIN)
+            reason = f"{describe_limit(findings)}; expected {seconds:.1f} s"
+            reason += f", against {plain:.1f} s for plain" if way != costs.PLAIN else ", and nothing else is quicker"
+        elif len(open_ways) == 1:
+            way, reason = (
+                open_ways[0],
+                "the input has no replicas to code with" if open_ways[0].scheme == "plain" else "",
+            )
+        else:
+            way = open_ways[0]
+            reason = (
+                "the workers are on one machine" if on_one_machine(self._workers) else "the job is too small to gain"
+            )
+        if choice("scheme", spec.scheme) != "auto" and len(open_ways) == 1:
+            reason = ""
+        network_bound = bool(findings and costs.limit_of(findings) != "processors")
+        return Decision(way, self._route(way.transport, findings, len(self._workers)), reason, network_bound)
+
+    async def for_storing(self, named: str, can_multicast: bool, size: float, copies: float, senders: int = 1) -> Route:
+        """`copies` is how many times each byte must arrive."""
+        findings = await self.findings(size) if copies > 1 or named == "multicast" else None
+        transports = self._storing_transports(named, can_multicast, findings)
+        if findings:
+            transports = [
+                costs.quickest((t, costs.store_seconds(findings, t, size, copies, senders)) for t in transports)[0]
+            ]
+        return self._route(transports[0], findings, senders)
+
+    async def one_off_replication(
+        self, spec: JobSpec, size: int, ratio: float, room: float, storing: str, can_multicast: bool = False
+    ) -> float:
+        """For a job on files. `storing` is "upload", "remote" for a disk across the network, or "free"."""
+        count, options = len(self._workers), spec.input_placement
+        if options.replication:
+            return options.replication
+        least = options.min_replicas or 1
+        if spec.scheme in ("coded", "uncoded") or names_a_placement(options) or spec.HasField("scheduler"):
+            return max(least, min(DEFAULT_REPLICATION, count - 1, room / max(1, size)))
+        candidates = range(least, int(min(_MAX_ONE_OFF_REPLICATION, count, room / max(1, size))) + 1)
+        could_pay = (
+            spec.scheme != "plain"
+            and len(candidates) > 1
+            and (storing == "free" or self.transports(spec.transport) != ["direct"])
+        )
+        if not could_pay or not (findings := await self.findings(size)):
+            return least
+
+        def seconds(copies: int) -> float:
+            work = Workload.symmetric(size, count, copies, ratio)
+            job = min(costs.job_seconds(findings, work, way) for way in self._ways(spec, False, work, findings))
+            if storing == "upload":
+                transports = self._storing_transports(spec.transport, can_multicast, findings)
+                return job + min(costs.store_seconds(findings, t, size, copies) for t in transports)
+            return job + (costs.store_seconds(findings, "direct", size, copies) if storing == "remote" else 0)
+
+        return costs.quickest((copies, seconds(copies)) for copies in candidates)[0]
+
+    def _storing_transports(self, named: str, can_multicast: bool, findings: Findings | None) -> list[str]:
+        return [t for t in self.transports(named, findings) if t != "multicast" or can_multicast] or ["direct"]
+
+    def _ways(self, spec: JobSpec, named: bool, work: Workload, findings: Findings | None) -> list[Way]:
+        scheme, compression = choice("scheme", spec.scheme), choice("compression", spec.compression)
+        versions = {member.info.zstd_version for member in self._workers}
+        if compression == "zstd" and len(versions) > 1:
+            raise BadState(f"holders must compress alike, and the workers have zstd {' and '.join(sorted(versions))}")
+        if compression == "auto" and (named or len(versions) > 1 or work.compression_ratio < _MIN_COMPRESSION_RATIO):
+            compression = "none"
+        scheme = "coded" if scheme == "auto" and named else scheme
+        return costs.ways(scheme, self.transports(spec.transport, findings), compression, work.replication > 1)
+
+    def _route(self, transport: str, findings: Findings | None, senders: int) -> Route:
+        relay = self._membership.relay()
+        return Route(
+            transport=transport,
+            relay=relay.peer if relay else None,
+            multicast_group=self._membership.multicast_group,
+            start_bytes_per_second=min(findings.send_rate, findings.total_rate / senders, 200e6 / senders)
+            if findings
+            else 0,
+        )

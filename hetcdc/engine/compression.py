@@ -1,0 +1,26 @@
+"""Segments are compressed before they are XORed, since XORed bytes do not compress."""
+
+from compression import zstd
+
+from hetcdc.sizes import KIB
+from hetcdc.sources import Extent, Source, read_extents
+
+VERSION = zstd.zstd_version
+"""Holders must produce the same bytes, which only the same version promises."""
+_LEVEL = 1
+_SAMPLES, _SAMPLE_BYTES = 8, 32 * KIB
+
+
+def compress(data: memoryview) -> memoryview:
+    return memoryview(zstd.compress(data, _LEVEL))
+
+
+def decompress(data: memoryview) -> memoryview:
+    return memoryview(zstd.decompress(data))
+
+
+def sample_ratio(source: Source, size: int) -> float:
+    """How many times smaller compression makes bytes from all over the source."""
+    starts = range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES))
+    sample = read_extents(source, [Extent(start, min(_SAMPLE_BYTES, size - start)) for start in starts])
+    return len(sample) / len(compress(sample)) if sample else 1
