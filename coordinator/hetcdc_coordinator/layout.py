@@ -21,12 +21,12 @@ _PARTITIONS_PER_WORKER = 4
 _MAX_ROUNDS = 8
 _MIN_SLICE_BYTES = 96 * KIB
 """Each slice costs some microseconds of Python, which smaller ones would not repay."""
-_SLOW_NETWORK_SAVING = 5
+_SLOW_NETWORK_SAVING = 4
 """Where processors wait for the network, slices may be this many times smaller."""
 _MIN_RUN_BYTES = 8 * KIB
 """What one block puts in one bucket costs a microsecond of Python."""
 _MANY_BLOCKS = 4096
-_PROBES_PER_WORKER = 1000
+_PROBES_PER_WORKER = 350
 
 type Holdings = Mapping[WorkerSet, Sequence[Extent]]
 """The extents of the input in each batch, in order."""
@@ -110,7 +110,7 @@ def lay_out(
     affordable = total / max(1, len(blocks)) / _MIN_RUN_BYTES
     each = max(1, math.ceil(min(wanted, affordable) / len(reducers)))
     buckets = each * len(reducers)
-    probes = max(_PROBES_PER_WORKER * cluster.size, 8 * buckets)
+    probes = max(_PROBES_PER_WORKER * cluster.size, 4 * buckets)
     density = Density.of(record_format, total, probes, marks=max(1000 * cluster.size, 32 * buckets))
     bucket_weights = [weight for weight in weights for _ in range(each)]
     return Layout(blocks, rounds, reducers, bucket_weights, density, min(plan.window_bytes for plan in memory))

@@ -120,7 +120,7 @@ class JobMachine:
                     round=block.round,
                     extents=[Extent(position=position, length=length) for position, length in block.extents],
                     sample=block.sampler == worker,
-                    mappers=members(block.mappers) if task.compress else (),
+                    mappers=members(block.mappers),
                 )
                 for index, block in enumerate(layout.blocks)
                 if block.mappers >> worker & 1
@@ -159,10 +159,10 @@ class JobMachine:
         for rank, block in enumerate(self._blocks_of[worker, mapped.round]):
             own = slice(rank * count, (rank + 1) * count)
             described = mapped.segments.lengths[own], mapped.segments.digests[own]
+            for mapper in members(self._task.layout.blocks[block].mappers):  # these stay where they are
+                described[0][mapper] = described[1][mapper] = 0
             if block not in self._described:
-                self._count_mapped(
-                    self._task.layout.blocks[block], (mapped.raw_lengths or mapped.segments.lengths)[own]
-                )
+                self._count_mapped(self._task.layout.blocks[block], mapped.raw_lengths[own])
             if self._described.setdefault(block, described) != described:
                 holders = ", ".join(
                     self._task.workers[k].name for k in members(self._task.layout.blocks[block].mappers)
@@ -191,7 +191,7 @@ class JobMachine:
                 continue
             lengths, digests = self._described.pop(index)
             for receiver, length in enumerate(lengths):
-                if length and not block.mappers >> receiver & 1:
+                if length:
                     needed[block.mappers, receiver].append((index, length))
                     self.shuffled_bytes += length
                     orders[receiver].expected_blocks.append(index)

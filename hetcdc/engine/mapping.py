@@ -36,8 +36,13 @@ class Partitioner:
         return [partition for partition, reducer in enumerate(self.reducers) if reducer == worker]
 
 
-def map_block(block: Block, partitioner: Partitioner, spool: Spool, compress_for: Container[int] = ()) -> list[Segment]:
-    """The result depends only on the block's bytes and positions, so it is the same on every holder."""
+def map_block(
+    block: Block, partitioner: Partitioner, spool: Spool, compress_for: Container[int] = (), skip: Container[int] = ()
+) -> list[Segment]:
+    """The result depends only on the block's bytes and positions, so it is the same on every holder.
+
+    The segments for the reducers in `skip` are only measured, and come back empty.
+    """
     records, buckets, extents = block.records, partitioner.boundaries.buckets, len(block.positions)
     ranks = partitioner.ranks.take(records.buckets(partitioner.boundaries, block.positions_of))
     # numpy's stable sort is a radix sort for integers of up to 16 bits.
@@ -55,6 +60,9 @@ def map_block(block: Block, partitioner: Partitioner, spool: Spool, compress_for
     segments = []
     for reducer, (index, size) in enumerate(zip(indexes, sizes, strict=True)):
         length, compressed = len(index) + size, size and reducer in compress_for
+        if reducer in skip:
+            segments.append(Segment(spool.reserve(0), 0, length))
+            continue
         blob = MemoryBlob(new_buffer(length)) if compressed else spool.reserve(length)
         with blob.writing(0, length) as data:
             data[: len(index)] = index

@@ -10,7 +10,7 @@ from hetcdc.engine.blocks import Block
 from hetcdc.formats import Format, Mark
 from hetcdc.sources import Extent, Source, merge_extents
 
-PROBE_RECORDS = 32
+PROBE_RECORDS = 80
 """Records that follow one another cost little more to read than one does."""
 
 

@@ -89,7 +89,10 @@ class Network(AbstractContextManager["Network"]):
 
     def _connect(self) -> None:
         # The bridge snoops on group memberships, as a managed switch does.
-        commands = ["link add br0 up type bridge mcast_query_response_interval 50", "link set br0 type bridge mcast_querier 1"]
+        commands = [
+            "link add br0 up type bridge mcast_query_response_interval 50",
+            "link set br0 type bridge mcast_querier 1",
+        ]
         for index, host in enumerate(self.addresses):
             commands.append(f"link add port{index} master br0 up type veth peer {INTERFACE} netns {self._pids[host]}")
         self._batch(_BRIDGE, "ip", commands)

@@ -460,7 +460,7 @@ class Block(_message.Message):
     def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
     @_builtins.property
     def mappers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Its segments for these workers stay where they are mapped. Set only if others are compressed."""
+        """Each of these maps its own segment, so nobody sends it."""
 
     def __init__(
         self,
@@ -689,7 +689,7 @@ class Mapped(_message.Message):
 
     @_builtins.property
     def raw_lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Their lengths before compression, if there is any."""
+        """Their lengths before any compression. A segment for a fellow mapper has only this."""
 
     def __init__(
         self,

@@ -89,13 +89,17 @@ class Job:
                 await in_thread(self._inputs.verify)
             segments = [segment for block in blocks for segment in self._mapped[block.id]]
             described = messages.Segments(lengths=[s.blob.size for s in segments], digests=[s.digest for s in segments])
-            raw_lengths = [segment.raw_bytes for segment in segments] if self._order.compress else []
+            raw_lengths = [segment.raw_bytes for segment in segments]
             self._emit(Event(mapped=messages.Mapped(round=number, segments=described, raw_lengths=raw_lengths)))
 
     def _map_block(self, block: messages.Block) -> None:
         records = Block(self._format, self._inputs.source, extents_from(block.extents))
-        leaving = set(range(len(self._order.workers))) - set(block.mappers) if self._order.compress else ()
-        self._mapped[block.id] = map_block(records, self._partitioner, self._spool, leaving)
+        leaving, fellows = (
+            set(range(len(self._order.workers))) - set(block.mappers),
+            set(block.mappers) - {self._order.index},
+        )
+        compressed = leaving if self._order.compress else ()
+        self._mapped[block.id] = map_block(records, self._partitioner, self._spool, compressed, skip=fellows)
 
     def _read_mapped(self, receiver: int, block: int, offset: int, length: int) -> memoryview:
         return self._mapped[block][receiver].blob.view(offset, length)

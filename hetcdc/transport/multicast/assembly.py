@@ -25,7 +25,7 @@ class _Partial:
 class Assembler:
     """Each block is delivered once: below the horizon last reported, only repairs count."""
 
-    def __init__(self, opening: Opening, drain: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, opening: Opening, drain: Callable[[], object] = lambda: None) -> None:
         self._opening = opening
         self._codec = Codec(opening)
         self._drain = drain

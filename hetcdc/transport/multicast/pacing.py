@@ -14,8 +14,8 @@ _INTEGRAL_S2 = 0.08
 _MAX_STEP_S = 0.1
 _TOLERATED_LOSS = 0.04
 _LOSS_SAMPLE = 150
-_BATCH_S = 0.008
-_CATCH_UP_S = 0.02
+_BATCH_S = 0.014
+_CATCH_UP_S = 0.03
 _IDLE_S = 1.0
 
 
@@ -32,7 +32,7 @@ class Pacer:
             self._fair = max(MIN_RATE, rate or DEFAULT_RATE)
             # A little below it, so that the first datagrams show the delay of an empty queue.
             self.rate = self._steady = self._peak = 0.9 * self._fair
-            self._next_send = self._steered = self._queued_at = self._held_back = now
+            self._next_send = self._steered = self._queued_at = self._fell_behind = now
             self._lost = self._counted = 0
             self._random_loss = 0.0
 
@@ -43,9 +43,9 @@ class Pacer:
     def take_turn(self, size: int, now: float) -> float:
         """How long to wait before sending this much."""
         due = max(self._next_send, now - _CATCH_UP_S)
+        if due > self._next_send:
+            self._fell_behind = now
         self._next_send, self._last_sent = due + size / self.rate, now
-        if due > now:
-            self._held_back = now
         return max(0.0, due - now)
 
     def on_delay(self, queued_s: float, now: float) -> None:
@@ -54,10 +54,12 @@ class Pacer:
         step, self._steered = min(_MAX_STEP_S, now - self._steered), now
         error = target - min(queued_s, 0.1)
         growth = error / _INTEGRAL_S2
-        if queued_s > 0.002 or now - self._held_back > _MAX_STEP_S:
+        # A sender that does not keep up with its pace has no evidence that a faster one would do.
+        keeps_up = now - self._fell_behind > 0.25 and now < self._next_send + _CATCH_UP_S
+        if queued_s > 0.002 or not keeps_up:
             self._queued_at = now
         growth += min(1.5, 4 * max(0.0, now - self._queued_at - 0.25))  # an empty queue: the link has room
-        if growth < 0 or now - self._held_back < _MAX_STEP_S:
+        if growth < 0 or keeps_up:
             # TCP keeps a queue full whatever we do, so waiting alone never takes more than most of our share.
             self._steady = max(min(self._steady, self._fair / 6), self._steady * math.exp(growth * step))
         self.rate = max(MIN_RATE, self._steady * (1 + error / _PROPORTIONAL_S))

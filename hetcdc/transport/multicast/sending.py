@@ -17,7 +17,7 @@ from hetcdc.v1.storage_pb2 import Route
 from hetcdc.v1.worker_pb2 import Opening, Piece, Receipt, Repair
 
 _BLOCK_BYTES = 256 * KIB
-_RECEIPT_S = 0.02
+_RECEIPT_S = 0.03
 """How often a sender hears from one receiver or another."""
 _MAX_RECEIPT_S = 0.5
 _DEAF_AFTER = 100

@@ -27,6 +27,9 @@ _MEMBERSHIPS_PER_SOCKET = 20
 _IP_AND_UDP_BYTES = 28
 # Linux's numbers, for which the socket module has no names.
 _UDP_SEGMENT, _UDP_GRO, _SO_TIMESTAMPNS, _SIOCGIFMTU = 103, 104, 35, 0x8921
+_MAX_DRAIN_BYTES = 8 * MIB
+_BUFFER_OVERHEAD_BYTES = 1000
+_MAX_PAUSE_S = 0.025
 _TIMESPEC = struct.Struct("@ll")
 
 type Listener = Callable[[bytes, int, int], None]
@@ -69,6 +72,7 @@ class Interface(AbstractContextManager["Interface"]):
         """By a datagram's first 8 bytes. Any other datagram is dropped."""
 
     def __exit__(self, *_: object) -> None:
+        self._receiver = None
         self._joined.close()
         self._sender.close()
 
@@ -95,8 +99,9 @@ class Interface(AbstractContextManager["Interface"]):
         except OSError as error:
             self._receiver = None
             raise BadState(f"cannot listen for multicast at {group} on {self._name}: {error.strerror}") from None
-        asyncio.get_running_loop().add_reader(receiver, self.drain, 64)
+        self._buffer_bytes = receiver.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         self._joined.callback(asyncio.get_running_loop().remove_reader, receiver)
+        self._listen(receiver, 0)
 
     async def send(self, datagrams: bytes, address: tuple[str, int]) -> None:
         """All but the last are `datagram_bytes` long. One that cannot be sent counts as lost, and is repaired."""
@@ -108,13 +113,29 @@ class Interface(AbstractContextManager["Interface"]):
             for start in range(0, len(datagrams), size):
                 await self._send(datagrams[start : start + size], [], address)
 
-    def drain(self, most: int = 100_000) -> None:
-        for _ in range(most if self._receiver else 0):
-            assert self._receiver
+    def _listen(self, receiver: socket.socket, since: float) -> None:
+        """Waking for each datagram costs more than handling it, so they gather for as long as the buffer allows."""
+        loop = asyncio.get_running_loop()
+        if receiver.fileno() < 0:
+            return
+        loop.remove_reader(receiver)
+        now, drained = loop.time(), self.drain()
+        if drained:
+            waited = min(now - since, _MAX_PAUSE_S) if since else 0.001
+            pause = min(_MAX_PAUSE_S, 2 * waited, waited * self._buffer_bytes / (8 * drained))
+            loop.call_later(pause, self._listen, receiver, now)
+        else:
+            loop.add_reader(receiver, self._listen, receiver, 0)
+
+    def drain(self) -> int:
+        """Hand on what has arrived, and say how much that was."""
+        drained = 0
+        while self._receiver and drained < _MAX_DRAIN_BYTES:
             try:
                 data, extras, _, _ = self._receiver.recvmsg(65_536, 64)
             except BlockingIOError:
-                return
+                break
+            drained += len(data) + _BUFFER_OVERHEAD_BYTES
             size, arrived_us = len(data), 0
             for level, kind, value in extras:
                 if (level, kind) == (socket.IPPROTO_UDP, _UDP_GRO):
@@ -124,6 +145,7 @@ class Interface(AbstractContextManager["Interface"]):
                     arrived_us = seconds * 1_000_000 + nanoseconds // 1000
             if listener := self.listeners.get(data[:8]):
                 listener(data, size, arrived_us or time.time_ns() // 1000)
+        return drained
 
     async def _send(self, data: bytes, extras: list[tuple[int, int, bytes]], address: tuple[str, int]) -> int | None:
         for _ in range(500):
