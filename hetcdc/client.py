@@ -121,8 +121,7 @@ class Client:
 
     async def get(self, location: Location, folder: Path) -> Dataset:
         with OutputFolder(folder, replaceable=lambda _: ()) as output:
-            dataset, _ = await self._fetch(location, output.staging)
-            output.commit()
+            dataset, _ = await self._fetch(location, output)
         return dataset
 
     async def sort(self, inputs: Sequence[Location], output: Location, spec: JobSpec) -> Report:
@@ -165,8 +164,7 @@ class Client:
             result, report = await self._run(job)
             if folder:
                 fetching = time.monotonic()
-                dataset, wire_bytes = await self._fetch(result, folder.staging)
-                folder.commit(lambda staged: write_marker(staged, dataset.format, len(dataset.files)))
+                _, wire_bytes = await self._fetch(result, folder)
                 report.output_wire_bytes += wire_bytes
                 report.seconds.output += time.monotonic() - fetching
         for stored in stores:
@@ -188,16 +186,20 @@ class Client:
                 raise error_of(update.job.failure)
         raise Aborted(f"job {job_id} was cancelled, or the coordinator is stopping")
 
-    async def _fetch(self, location: Location, folder: Path) -> tuple[Dataset, int]:
+    async def _fetch(self, location: Location, folder: OutputFolder) -> tuple[Dataset, int]:
         request = messages.GetDatasetRequest(location=str(location), lease=self._lease)
         dataset = (await self._coordinator.GetDataset(request, timeout=CALL_TIMEOUT_S)).dataset
-        writer, advance = FileWriter(folder, dataset.files), counter(self._show, "fetch", size_of(dataset))
+        writer, advance = FileWriter(folder.staging, dataset.files), counter(self._show, "fetch", size_of(dataset))
 
         def write(position: int, data: memoryview) -> None:
             writer.write(position, data)
             advance(len(data))
 
-        return dataset, await download(dataset, self._outlets.channels, write)
+        wire_bytes = await download(dataset, self._outlets.channels, write)
+        if dataset.job_output:
+            write_marker(folder.staging, dataset.format, len(dataset.files))
+        folder.commit()
+        return dataset, wire_bytes
 
 
 def _as_shared(location: Location) -> Location:

@@ -103,6 +103,11 @@ def test_an_output_with_other_files_is_never_replaced(sort, foreign):
     assert foreign in sort("in", options=["--overwrite"], refused=True)
 
 
+def test_a_report_never_replaces_an_input(sort):
+    write_random("in", 4)
+    assert "not an earlier report" in sort("in", options=["--report", "in/00000.tera"], refused=True)
+
+
 def test_an_output_that_is_a_file(sort):
     write_random("in", 4)
     Path("out").write_text("mine")

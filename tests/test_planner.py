@@ -236,6 +236,20 @@ def test_files_that_fit_in_only_one_way():
         assert stored_on(plan(problem, placement)) == {"w1": 14, "w2": 10}
 
 
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_tiny_file_beside_huge_ones_is_not_lost_in_rounding(placement, copies):
+    problem = problem_of([math.inf] * 3, [1, 1e17, 100, 3e11], replication=copies)
+    found = plan(problem, placement, time_limit=1)
+    check_plan(problem, found)
+    with pytest.raises(HetcdcError, match="has 0 of f1"):
+        check_plan(problem, replace(found, placement=found.placement[1:]))
+
+
+def test_zones_too_small_for_a_whole_file_do_not_count():
+    assert stored_on(plan(problem_of([2, 2, 1, 1], [2], zones="xxyz", min_replicas=2))) == {"w1": 2, "w2": 2}
+
+
 def test_impossible_problems_say_why():
     lone = problem_of([200e6, 50e6, 50e6], [1e6, 1e6, 110e6], min_replicas=2, in_bytes=True)
     with pytest.raises(NoRoom, match="f3 is 110 MB and only one worker can hold it; 2 replicas need 2"):

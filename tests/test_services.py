@@ -172,6 +172,8 @@ def test_reported_wire_bytes_are_what_the_interfaces_count():
     write_random("in", 200_000)
     with start_cluster([{"listen": "0.0.0.0:7000"}] * 4, "unshaped") as running:
         before = running.network.sent_bytes()
-        report = Remote(running).report("sort", "in", "-o", "out", "--scheme", "coded", "--replication", 2)
+        report = Remote(running).report(
+            "sort", "in", "-o", "out", "--scheme", "coded", "--replication", 2, "--transport", "direct"
+        )
         claimed = report["store_wire_bytes"] + report["shuffle"]["wire_bytes"] + report["output_wire_bytes"]
         assert claimed == pytest.approx(running.network.sent_bytes() - before, rel=0.05)

@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from support import Remote, joined, naive_sort, parts, random_records, url, with_keys, write_files, write_random
@@ -51,7 +50,7 @@ def test_every_kind_of_input_and_output(cluster, source, target):
         assert [d["least_replicas"] for d in cluster.json("ls") if d["name"] == "out"] == [3]
         cluster.ok("validate", "dataset:out", "--against", "in")
         cluster.ok("get", "out", "out")
-        Path("out/_SUCCESS").touch()
+        cluster.ok("validate", "out")
     assert joined("out") == naive_sort(data)
     assert report["store_wire_bytes"] == pytest.approx(3 * len(data) * (source == "path"), rel=0.02)
     copies_sent = {"path": 1, "url": 0, "dataset": 2}[target]  # a reducer keeps one replica of its own parts

@@ -1,9 +1,10 @@
 """`auto`: choosing the scheme, the transport, compression and a one-off job's replication."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hetcdc.errors import BadInput, BadState
+from hetcdc.errors import BadInput, BadState, HetcdcError
 from hetcdc.planning import costs
 from hetcdc.planning.costs import Way, Workload
 from hetcdc.sizes import format_rate
@@ -12,6 +13,8 @@ from hetcdc.v1.storage_pb2 import Route
 from hetcdc_coordinator.membership import Member, Membership
 from hetcdc_coordinator.placing import DEFAULT_REPLICATION, names_a_placement
 from hetcdc_coordinator.probing import Prober, on_one_machine
+
+log = logging.getLogger(__name__)
 
 CHOICES = {
     "scheme": ("auto", "coded", "uncoded", "plain"),
@@ -58,11 +61,16 @@ class Chooser:
         self._membership = membership
         self._workers = workers
         self.probe_bytes = 0
+        self.disturbing = prober.disturbed
 
     async def findings(self, size: float) -> Findings | None:
         if size < _MIN_PROBED_BYTES or on_one_machine(self._workers):
             return self._prober.known(self._workers)
-        probed = await self._prober.probe(self._workers)
+        try:
+            probed = await self._prober.probe(self._workers)
+        except HetcdcError as error:  # if the work needs what is broken, it will say so itself
+            log.warning("going on without a probe: %s", error)
+            return None
         self.probe_bytes += probed.wire_bytes
         return probed.findings
 
@@ -106,9 +114,7 @@ class Chooser:
             )
         else:
             way = open_ways[0]
-            reason = (
-                "the workers are on one machine" if on_one_machine(self._workers) else "the job is too small to gain"
-            )
+            reason = "the workers are on one machine" if on_one_machine(self._workers) else "the network was not probed"
         if choice("scheme", spec.scheme) != "auto" and len(open_ways) == 1:
             reason = ""
         network_bound = bool(findings and costs.limit_of(findings) != "processors")
@@ -116,7 +122,7 @@ class Chooser:
 
     async def for_storing(self, named: str, can_multicast: bool, size: float, copies: float, senders: int = 1) -> Route:
         """`copies` is how many times each byte must arrive."""
-        findings = await self.findings(size) if copies > 1 or named == "multicast" else None
+        findings = await self.findings(size) if (copies > 1 and named in ("", "auto")) or named == "multicast" else None
         transports = self._storing_transports(named, can_multicast, findings)
         if findings:
             transports = [

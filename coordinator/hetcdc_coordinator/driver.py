@@ -75,12 +75,13 @@ class Driver:
             owner.callback(prepared.cancel)
 
             dataset = None
+            owner.enter_context(chooser.disturbing())
             async with Links(task.attempt, workers) as links:
                 links.send(machine.start(planned))
                 while machine.phase is not Phase.DONE:
                     if machine.phase is Phase.AWAITING_DATASET:
                         dataset = await self._place_output(owner, workers, task, machine)
-                        dataset.compression_ratio = inputs.compression_ratio
+                        dataset.compression_ratio, dataset.job_output = inputs.compression_ratio, True
                         sent = sum(split.length * (len(split.holders) - 1) for split in dataset.splits) / max(
                             1, inputs.size
                         )

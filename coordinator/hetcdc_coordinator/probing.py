@@ -2,13 +2,13 @@
 
 import asyncio
 import ipaddress
+import statistics
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from hetcdc.addresses import is_unix, split_address
-from hetcdc.errors import HetcdcError
 from hetcdc.planning.costs import is_bound_by_processors
 from hetcdc.sizes import MIB
 from hetcdc.v1.job_pb2 import Findings
@@ -17,6 +17,7 @@ from hetcdc.v1.worker_pb2 import ProbeRequest, ProbeResponse
 from hetcdc_coordinator.membership import Member, Membership
 
 _KEPT_S = 3600
+_KEPT_IF_DISTURBED_S = 20
 _STEP_S = 0.35
 _COMPUTE_S = 0.06
 _STEP_BYTES = 6 * MIB
@@ -44,10 +45,24 @@ class Prober:
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._lock = asyncio.Lock()
+        self._running_jobs = 0
         self._known: tuple[object, float, Findings] | None = None
 
+    @contextmanager
+    def disturbed(self) -> Iterator[None]:
+        """While a job runs, old findings are better than new ones, and new ones are not kept for long."""
+        self._running_jobs += 1
+        try:
+            yield
+        finally:
+            self._running_jobs -= 1
+
     def known(self, workers: Sequence[Member]) -> Findings | None:
-        if self._known and self._known[0] == self._cluster(workers) and time.monotonic() < self._known[1]:
+        if (
+            self._known
+            and self._known[0] == self._cluster(workers)
+            and (time.monotonic() < self._known[1] or self._running_jobs)
+        ):
             return self._known[2]
         return None
 
@@ -56,8 +71,9 @@ class Prober:
             if not again and (findings := self.known(workers)):
                 return Probed(findings, 0)
             cluster, run = self._cluster(workers), _Probe(workers, self._membership)
+            kept_s = _KEPT_IF_DISTURBED_S if self._running_jobs else _KEPT_S
             findings = await run.measure()
-            self._known = cluster, time.monotonic() + _KEPT_S, findings
+            self._known = cluster, time.monotonic() + kept_s, findings
             return Probed(findings, run.wire_bytes)
 
     def _cluster(self, workers: Sequence[Member]) -> object:
@@ -77,20 +93,23 @@ class _Probe:
         if count < 2:
             return found
         found.multicast_workers.extend(await self._multicast_reach())
-        alone = await self._rate([(workers[0], workers[-1:])])
-        if not is_bound_by_processors(found, alone):
-            fan_out = min(3, count - 1)
-            following = [[workers[(index + step + 1) % count] for step in range(fan_out)] for index in range(count)]
-            together = await self._rate([(member, peers[:1]) for member, peers in zip(workers, following, strict=True)])
-            incoming = await self._rate([(member, workers[:1]) for member in workers[1 : 1 + _MAX_SENDERS]])
-            found.send_rate = max(alone, together / count)
-            found.receive_rate = max(incoming, found.send_rate)
-            found.total_rate = max(together, found.receive_rate)
-            if (relay := self._membership.relay()) and fan_out > 1:
-                with suppress(HetcdcError):
-                    route = Route(transport="relay", relay=relay.peer)
-                    found.relay_rate = await self._rate(zip(workers, following, strict=True), route)
-                    found.relay_fan_out = fan_out
+        fan_out = min(3, count - 1)
+        following = [[workers[(index + step + 1) % count] for step in range(fan_out)] for index in range(count)]
+        ring = [(member, peers[:1]) for member, peers in zip(workers, following, strict=True)]
+        rates = [response.bytes_per_second for response in await self._step(ring, None, _STEP_S, _STEP_BYTES // 2)]
+        typical = rates.index(statistics.median_low(rates))
+        if is_bound_by_processors(found, count * rates[typical]):
+            return found
+        alone = await self._rate([ring[typical]])
+        others = [member for member in workers if member is not workers[typical]][:_MAX_SENDERS]
+        incoming = await self._rate([(member, [workers[typical]]) for member in others])
+        found.send_rate = max(alone, rates[typical])
+        found.receive_rate = max(incoming, found.send_rate)
+        found.total_rate = max(min(sum(rates), count * found.send_rate), found.receive_rate)
+        if (relay := self._membership.relay()) and fan_out > 1:
+            route = Route(transport="relay", relay=relay.peer)
+            found.relay_rate = await self._rate(zip(workers, following, strict=True), route)
+            found.relay_fan_out = fan_out
         return found
 
     async def _multicast_reach(self) -> list[str]:
@@ -110,11 +129,15 @@ class _Probe:
         return sum(response.bytes_per_second for response in await self._step(steps, route, seconds))
 
     async def _step(
-        self, steps: Iterable[tuple[Member, Sequence[Member]]], route: Route | None, seconds: float
+        self,
+        steps: Iterable[tuple[Member, Sequence[Member]]],
+        route: Route | None,
+        seconds: float,
+        most_bytes: int = _STEP_BYTES,
     ) -> list[ProbeResponse]:
         async def ask(sender: Member, receivers: Sequence[Member]) -> ProbeResponse:
             request = ProbeRequest(
-                receivers=[member.peer for member in receivers], route=route, seconds=seconds, most_bytes=_STEP_BYTES
+                receivers=[member.peer for member in receivers], route=route, seconds=seconds, most_bytes=most_bytes
             )
             async with sender.calls() as worker:
                 return await worker.Probe(request, timeout=_STEP_TIMEOUT_S)

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from hetcdc.cli.cluster import with_client
 from hetcdc.cli.options import ClusterOptions, PlacingOptions
 from hetcdc.commands import interrupt_on_signals
+from hetcdc.errors import BadInput
 from hetcdc.files.locations import DatasetName, local_path, parse_location
 from hetcdc.progress import counter
 from hetcdc.sizes import format_size, parse_size, parse_sizes
@@ -52,6 +53,8 @@ def gen(
             name=target.name, format="tera", files=files, options=placing.message(), overwrite=overwrite
         )
         with_client(cluster, lambda client: client.store(request, teragen.TeraGen(values)))
+    elif placing != PlacingOptions():
+        raise BadInput(f"{folder} is a folder; the placement options are for dataset:NAME")
     else:
         interrupt_on_signals()
         with display.progress() as show:

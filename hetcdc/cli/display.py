@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hetcdc.sizes import format_size
 from hetcdc.v1.job_pb2 import Report
 
 _LOG_INTERVAL_S = 10
+_MAX_REPORT_BYTES = 1_000_000
 
 
 @contextmanager
@@ -70,6 +71,11 @@ def require_writable(report: Path | None) -> None:
     """Checked first, so that a long job does not end by losing its report."""
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise BadInput(f"cannot write the report to {report}: it is a folder, or its folder does not exist")
+    if report and report.is_file() and report.stat().st_size:
+        with report.open("rb") as file, suppress(ValueError):
+            if isinstance(json.loads(file.read(_MAX_REPORT_BYTES)), dict):
+                return
+        raise BadInput(f"{report} exists and is not an earlier report; name another file for --report")
 
 
 def write_report(report: Report, path: Path | None) -> None:

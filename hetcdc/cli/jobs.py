@@ -34,9 +34,10 @@ class EmbeddedOptions:
 
     def shape(self) -> Shape:
         from hetcdc.embedded import Shape
+        from hetcdc.engine.memory import require_memory
 
         capacities = parse_sizes(self.capacities) if self.capacities is not None else []
-        memory = parse_size(self.memory) if self.memory is not None else None
+        memory = require_memory(parse_size(self.memory)) if self.memory is not None else None
         return Shape(self.workers, capacities, parse_numbers("--reduce-shares", self.reduce_shares), memory)
 
 
@@ -124,6 +125,9 @@ def sort(
 
     sources, target, spec = ([parse_location(text) for text in inputs], parse_location(output), job.spec(placing))
     display.require_writable(job.report)
+
+    if not cluster.coordinator and job.transport in ("relay", "multicast"):
+        raise BadInput(f"an embedded cluster has no network for {job.transport}; try it under `hetcdc testbed`")
 
     async def run(show: Show) -> Report:
         async with _client_for([*sources, target], cluster, embedded, placing, show) as client:

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 
 from hetcdc.cli.options import Json, PlacingOptions, parse_numbers, require_range
 from hetcdc.errors import BadInput, NoRoom
+from hetcdc.files.locations import local_path, parse_location
 from hetcdc.sizes import parse_sizes
 
 if TYPE_CHECKING:
@@ -154,12 +155,12 @@ def _problem_for_files(
     count = shape.size(MAX_WORKERS)
     room, shares = [*map(float, shape.capacities)] or [math.inf] * count, shape.reduce_shares or [1] * count
     require_range("--replication", placing.replication, 1, count)
-    replication = placing.replication or (None if capacities else min(3, count))
+    replication = placing.replication or (None if capacities else max(min(3, count), placing.min_replicas or 1))
     return Problem(
         workers=[Worker(f"w{index + 1}", room[index], shares[index]) for index in range(count)],
         files=[
             File(os.fsencode(name).decode(errors="backslashreplace"), path.stat().st_size)
-            for path, name in find_files([pattern])
+            for path, name in find_files([str(local_path(parse_location(pattern)))])
         ],
         split=True,
         min_replicas=int(replication or 1),

@@ -13,7 +13,7 @@ from hetcdc.planning.sets import WorkerSet, set_of
 _TOLERANCE = 1e-6
 
 
-def close(found: float, expected: float, scale: float) -> bool:
+def close(found: float, expected: float, scale: float = 1) -> bool:
     return math.isclose(found, expected, rel_tol=_TOLERANCE, abs_tol=scale * 1e-9)
 
 
@@ -32,7 +32,7 @@ def check_placement(rules: Rules, pieces: Sequence[Held]) -> None:
     for listed, sizes in zip(problem.files, placed, strict=True):
         if len(sizes) > 1 and not problem.split:
             raise BadInput(f"the placement splits {listed.name}, which must stay whole")
-        if not close(sum(sizes), listed.size, rules.total):
+        if not close(sum(sizes), listed.size, min(1, rules.total)):
             raise BadInput(
                 f"the placement has {rules.show(sum(sizes))} of {listed.name}, which is {rules.show(listed.size)}"
             )
@@ -74,7 +74,8 @@ def check_schedule(cluster: Cluster, demands: Demands, sends: Iterable[Send]) ->
     total = sum(demands.values())
     for holders, receiver in demands.keys() | delivered.keys():
         got, needed = delivered[holders, receiver], demands.get((holders, receiver), 0)
-        if not close(got, needed, total) or (needed >= 1 and not got):
+        whole_bytes = needed >= 1 and (got == math.ceil(needed) or (needed >= 1000 and got == int(needed)))
+        if not (close(got, needed, min(1, total)) or whole_bytes):
             raise BadInput(
                 f"{name(receiver)} needs {needed:.10g} from {batch(holders)}, and the schedule sends it {got:.10g}"
             )

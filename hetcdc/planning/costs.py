@@ -13,6 +13,7 @@ _MAP, _REDUCE, _XOR, _COMPRESS, _DECOMPRESS = 1.5, 2.8, 0.15, 3.5, 1.2
 _DELIVER = {"direct": 2.2, "multicast": 2.6, "relay": 4.5}
 _SLOWDOWN = {"direct": 1.0, "multicast": 1.1, "relay": 1.1}
 """What a transport loses to pacing, or to the extra hop."""
+_ABOVE_GIGABIT = 160e6
 _NOT_OVERLAPPED = 0.2
 _WORTH_IT = 0.95
 """A more elaborate way must be at least this much quicker."""
@@ -77,7 +78,7 @@ def network_seconds(findings: Findings, transport: str, load: float, delivered: 
     limits = [sent / senders / findings.send_rate, received / findings.receive_rate]
     if limit_of(findings) == "shared medium":
         limits.append(sent / findings.total_rate)
-    if transport == "relay" and findings.relay_rate < 0.6 * findings.total_rate:  # the relay is what limited it
+    if transport == "relay" and 0 < findings.relay_rate < 0.6 * findings.total_rate:  # the relay is what limited it
         limits.append((load + delivered) / (findings.relay_rate * (1 + findings.relay_fan_out)))
     return max(limits) * _SLOWDOWN[transport]
 
@@ -121,7 +122,7 @@ def forecast(findings: Findings, transports: Sequence[str]) -> Iterator[tuple[in
 
 def is_bound_by_processors(findings: Findings, rate: float) -> bool:
     """Whether a probe that reached this rate was measuring the processors, more than the network."""
-    return rate > 0.2 * findings.compute_rate / _DELIVER["direct"]
+    return rate > max(_ABOVE_GIGABIT, 0.12 * findings.compute_rate / _DELIVER["direct"])
 
 
 def limit_of(findings: Findings) -> str:

@@ -55,7 +55,9 @@ class Rules(Cluster):
         ]
         self._refuse_impossible()
         copies = sum(self._zone_capacities) / self.total if self.total else len(self.zones)
-        self.min_zones = min(self.min_replicas, int(copies + DUST))
+        whole = 0 if problem.split else max(self.sizes, default=0)
+        able = sum(any(self.capacities[worker] >= whole for worker in members(zone)) for zone in self.zones)
+        self.min_zones = min(self.min_replicas, int(copies + DUST), able)
         """Every byte is in this many zones: one for each required replica, if that many zones have room."""
 
     def show(self, size: float) -> str:

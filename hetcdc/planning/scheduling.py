@@ -1,5 +1,6 @@
 """From demands and routes to packets: who sends how much in each group."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -103,21 +104,26 @@ def _share_out(
 def _packets(group: _Group, amounts: Mapping[int, float]) -> Iterator[Send]:
     """Each member's lane is shared among the other members in proportion to what they send."""
     senders = {worker: amount for worker, amount in amounts.items() if amount > group.cost * DUST}
-    total = sum(senders.values())
-    covers = {receiver: total - senders.get(receiver, 0) for receiver in group.lanes}
+    for receiver, size in group.sizes.items():
+        if senders.keys() <= {receiver}:  # its lane is so small beside the others that rounding has lost it
+            senders[next(worker for worker in group.workers if worker != receiver)] = size
+    covers = {receiver: sum([amount for k, amount in senders.items() if k != receiver]) for receiver in group.lanes}
+    last = {receiver: next(k for k in reversed(senders) if k != receiver) for receiver in group.lanes}
     queues = {receiver: lane[::-1] for receiver, lane in group.lanes.items()}
     for sender, amount in senders.items():
         runs = {
-            receiver: _take(queue, group.sizes[receiver] * amount / covers[receiver])
+            receiver: _take(
+                queue, math.inf if sender == last[receiver] else group.sizes[receiver] * amount / covers[receiver]
+            )
             for receiver, queue in queues.items()
-            if receiver != sender and covers[receiver] > 0
+            if receiver != sender
         }
         for parts in side_by_side(runs, group.cost * DUST):
             yield Send(sender, [(receiver, holders, size) for receiver, holders, _, size in parts])
 
 
 def _take(queue: list[tuple[WorkerSet, float]], amount: float) -> list[tuple[WorkerSet, float, float]]:
-    taken, dust = [], amount * DUST
+    taken, dust = [], amount * DUST if amount < math.inf else 0
     while queue and amount > dust:
         holders, size = queue.pop()
         if size > amount + dust:

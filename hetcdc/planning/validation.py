@@ -37,7 +37,7 @@ def validate(problem: Problem) -> Problem:
 def require_number(field: str, value: object, least: float, most: float) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool) and least <= value <= most:
         return value
-    limits = f"from {least:g} to {most:g}" if most < 1e15 else f"of at least {least:g}"
+    limits = f"from {least:g} to {most:g}" if most < math.inf else f"of at least {least:g}"
     raise BadInput(f"{field} must be a number {limits}, not {value!r}")
 
 

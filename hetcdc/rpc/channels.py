@@ -1,5 +1,8 @@
 """The calling side."""
 
+import asyncio
+import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 
@@ -31,13 +34,17 @@ class Channels(AbstractAsyncContextManager["Channels"]):
         self._tls = credentials and grpc.ssl_channel_credentials(
             credentials.authority, credentials.key, credentials.certificate
         )
+        self._failed: deque[tuple[float, grpc.aio.Channel]] = deque()
         self._open: dict[str, grpc.aio.Channel] = {}
 
     async def to(self, address: str) -> grpc.aio.Channel:
         # A failed channel would sit out its back-off, though the peer may be back by now.
         for known, channel in list(self._open.items()):
             if channel.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
-                await self._open.pop(known).close()
+                self._failed.append((time.monotonic(), self._open.pop(known)))
+        # Closing one at once would cancel the calls that have yet to learn of the failure.
+        while self._failed and time.monotonic() - self._failed[0][0] > CALL_TIMEOUT_S:
+            await self._failed.popleft()[1].close()
         if address not in self._open:
             target = address if is_unix(address) else "dns:///{}:{}".format(*split_address(address))
             self._open[address] = (
@@ -48,8 +55,8 @@ class Channels(AbstractAsyncContextManager["Channels"]):
         return self._open[address]
 
     async def __aexit__(self, *_: object) -> None:
-        while self._open:
-            await self._open.popitem()[1].close()
+        for channel in [*self._open.values(), *(channel for _, channel in self._failed)]:
+            await channel.close()
 
 
 def describe(worker: Peer) -> str:
@@ -63,6 +70,10 @@ def calling(whom: str, cure: str = "") -> Iterator[None]:
     """Turn a failed call into the error that the server raised, or into one that says whom we lost."""
     try:
         yield
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and not task.cancelling():  # only the call was, which must not pass unseen
+            raise Unreachable(f"the connection to {whom} was closed") from None
+        raise
     except grpc.aio.AioRpcError as error:
         code, details = error.code().name, error.details() or ""
         if HANDLER_ERROR in (error.trailing_metadata() or ()):

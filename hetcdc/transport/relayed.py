@@ -29,7 +29,7 @@ class RelayTransport:
         forward = PushRequest(forward=Forward(transfer=self._transfer, receivers=direct.peers))
         self._link = Link(relay, forward, self.piece_bytes, max(direct.window_bytes // 2, 2 * self.piece_bytes))
         self._kept: deque[tuple[Piece, memoryview, Mapping[int, int]]] = deque()
-        self._relay_lost = False
+        self.relay_lost = False
         self._forwarded_bytes = 0
         self.repair_bytes = 0
 
@@ -46,9 +46,9 @@ class RelayTransport:
         return self
 
     async def send(self, header: Piece, payload: memoryview, needs: Mapping[int, int]) -> None:
-        await self._link.change.until(lambda: self._relay_lost or self._link.has_room(len(payload)))
+        await self._link.change.until(lambda: self.relay_lost or self._link.has_room(len(payload)))
         self._forget_acknowledged()
-        if self._relay_lost or len(needs) < 2:
+        if self.relay_lost or len(needs) < 2:
             await self._direct.send(header, payload, needs)
             return
         header.number = self._link.pieces_put + 1
@@ -59,7 +59,7 @@ class RelayTransport:
 
     async def flushed(self) -> None:
         pieces = self._link.pieces_put
-        await self._link.change.until(lambda: self._relay_lost or self._link.pieces_acknowledged >= pieces)
+        await self._link.change.until(lambda: self.relay_lost or self._link.pieces_acknowledged >= pieces)
         self._forget_acknowledged()
         await self._direct.flushed()
 
@@ -84,5 +84,5 @@ class RelayTransport:
                 self.repair_bytes += sum(needs.values())
                 for receiver, length in needs.items():
                     self._direct.link_to(receiver).put_now(serialise(header), payload[:length])
-            self._relay_lost = True
+            self.relay_lost = True
             self._link.change.notify()

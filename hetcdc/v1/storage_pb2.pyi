@@ -216,6 +216,7 @@ class Dataset(_message.Message):
     SPLITS_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
     COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
+    JOB_OUTPUT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     """Empty for scratch data, which lasts only as long as a client's lease."""
@@ -224,6 +225,8 @@ class Dataset(_message.Message):
     """The scheme that placed the splits."""
     compression_ratio: _builtins.float
     """How many times smaller zstd made a sample. 0 if that is not known."""
+    job_output: _builtins.bool
+    """Its files are a job's parts, so a folder that it is fetched to gets a _SUCCESS."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
@@ -245,10 +248,11 @@ class Dataset(_message.Message):
         splits: _abc.Iterable[Global___Split] | None = ...,
         placement: _builtins.str = ...,
         compression_ratio: _builtins.float = ...,
+        job_output: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "job_output", b"job_output", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

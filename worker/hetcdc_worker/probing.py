@@ -15,6 +15,7 @@ from hetcdc.sizes import KIB, MIB
 from hetcdc.sources import Extent
 from hetcdc.transport import Transport
 from hetcdc.transport.multicast.sending import MulticastTransport
+from hetcdc.transport.relayed import RelayTransport
 from hetcdc.v1.worker_pb2 import Piece, ProbeRequest, ProbeResponse, PushRequest
 from hetcdc_worker.resources import Resources
 from hetcdc_worker.threads import in_thread
@@ -31,11 +32,11 @@ def _filler() -> memoryview:
 
 async def probe(resources: Resources, request: ProbeRequest) -> ProbeResponse:
     if not request.receivers:
-        deadline = time.monotonic() + request.seconds
         threads = [
-            in_thread(_scatter, resources, deadline, pool=resources.pool) for _ in range(resources.memory.threads)
+            in_thread(_scatter, resources, request.seconds, pool=resources.pool)
+            for _ in range(resources.memory.threads)
         ]
-        return ProbeResponse(bytes_per_second=sum(await asyncio.gather(*threads)) / request.seconds)
+        return ProbeResponse(bytes_per_second=sum(await asyncio.gather(*threads)))
     everyone, response = range(len(request.receivers)), ProbeResponse()
     async with resources.outlets.open(
         request.route, request.receivers, everyone, PushRequest(discard=True), 16 * MIB
@@ -47,6 +48,8 @@ async def probe(resources: Resources, request: ProbeRequest) -> ProbeResponse:
             response.reached.extend(request.receivers[index].name for index in transport.reached())
         else:
             response.bytes_per_second = await _fill(transport, everyone, request)
+    if isinstance(transport, RelayTransport) and transport.relay_lost:
+        response.bytes_per_second = 0
     response.wire_bytes = transport.wire_bytes
     return response
 
@@ -79,11 +82,12 @@ async def _fill(transport: Transport, receivers: range, request: ProbeRequest) -
             flushed.cancel()
 
 
-def _scatter(resources: Resources, deadline: float) -> int:
+def _scatter(resources: Resources, seconds: float) -> float:
     data, done = _filler(), 0
     partitioner = Partitioner([(bytes([first]) + bytes(9), 0) for first in range(4, 256, 4)], [0], 1)
-    while time.monotonic() < deadline:
+    started = time.monotonic()
+    while not done or time.monotonic() - started < seconds:
         with Spool(Budget(2 * len(data)), resources.store.scratch) as spool:
             map_block(Block(format_named("tera"), MemoryBlob(data), [Extent(0, len(data))]), partitioner, spool)
         done += len(data)
-    return done
+    return done / (time.monotonic() - started)

@@ -30,7 +30,7 @@ def place(rules: Rules, effort: Effort) -> Placed:
         with suppress(NoRoom):
             pieces = baseline.place(rules, Effort(effort.limit_s / 100)).pieces
             batches = batches_of(pieces)
-            if len(batches) * rules.size <= effort.segments:
+            if len(batches) * rules.size <= max(_QUICK, effort.segments):
                 demands = rules.demands(batches)
                 if perfect_load(demands) < load and (lucky := coded_load(demands, {})) < load * (1 - 1e-7):
                     load, best = lucky, best._replace(pieces=pieces, routes=None)
