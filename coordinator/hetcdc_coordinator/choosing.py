@@ -23,8 +23,12 @@ CHOICES = {
 }
 _MIN_PROBED_BYTES = 2_000_000
 """A smaller job would take less time than the probe."""
+_ALWAYS_PROBED_BYTES = 200_000_000
+"""Even with nothing to choose, a larger job gains from windows and rounds that suit the network."""
 _MIN_COMPRESSION_RATIO = 1.15
 _MAX_ONE_OFF_REPLICATION = 5
+_MAX_START_RATE = 200e6
+_SHARED_WINDOW_S, _MIN_SHARED_WINDOW_BYTES = 0.04, 48_000
 
 
 class Decision(NamedTuple):
@@ -99,7 +103,7 @@ class Chooser:
         """`named` says that a placement or scheduler was named."""
         findings = self._prober.known(self._workers)
         open_ways = self._ways(spec, named, work, None)
-        if len(open_ways) > 1 or open_ways[0].transport == "multicast":
+        if len(open_ways) > 1 or open_ways[0].transport == "multicast" or work.size > _ALWAYS_PROBED_BYTES:
             findings = await self.findings(work.size)
         if findings:
             timed = {way: costs.job_seconds(findings, work, way) for way in self._ways(spec, named, work, findings)}
@@ -174,11 +178,13 @@ class Chooser:
 
     def _route(self, transport: str, findings: Findings | None, senders: int) -> Route:
         relay = self._membership.relay()
+        rate = min(findings.send_rate, findings.total_rate / senders, _MAX_START_RATE / senders) if findings else 0
+        # K * K streams that each look for bandwidth would overrun one link, and some would starve.
+        crowded = findings and senders > 1 and costs.limit_of(findings) == "shared medium"
         return Route(
+            shared_window_bytes=max(_MIN_SHARED_WINDOW_BYTES, int(rate * _SHARED_WINDOW_S)) if crowded else 0,
             transport=transport,
             relay=relay.peer if relay else None,
             multicast_group=self._membership.multicast_group,
-            start_bytes_per_second=min(findings.send_rate, findings.total_rate / senders, 200e6 / senders)
-            if findings
-            else 0,
+            start_bytes_per_second=rate,
         )

@@ -50,10 +50,11 @@ def schedule(
         sizes = lane_sizes(lanes)
         groups.append(_Group(members(group), lanes, sizes, group_cost(group.bit_count(), sizes.values())))
 
-    amounts, spread = _share_out(cluster, groups, sent_before or [0.0] * cluster.size, slack=0)
+    settled = 1e-7 if sent_before is None else 1e-3
+    amounts, spread = _share_out(cluster, groups, sent_before or [0.0] * cluster.size, 0, settled)
     if sent_before is not None and routes is not None and _EVEN < spread < 2:
         for slack in _SLACKS:
-            evened, spread = _share_out(cluster, groups, sent_before, slack)
+            evened, spread = _share_out(cluster, groups, sent_before, slack, settled)
             if spread <= _EVEN:
                 amounts = evened
                 break
@@ -61,7 +62,7 @@ def schedule(
 
 
 def _share_out(
-    cluster: Cluster, groups: Sequence[_Group], sent_before: Sequence[float], slack: float
+    cluster: Cluster, groups: Sequence[_Group], sent_before: Sequence[float], slack: float, settled: float
 ) -> tuple[list[dict[int, float]], float]:
     """What each member of each group sends, and how many times longer the busiest takes than the idlest."""
     sent, speeds = list(sent_before), cluster.speeds
@@ -95,7 +96,7 @@ def _share_out(
         before = list(sent)
         for index in flexible:
             assign(index)
-        if all(abs(old - new) <= 1e-7 * total for old, new in zip(before, sent, strict=True)):
+        if all(abs(old - new) <= settled * total for old, new in zip(before, sent, strict=True)):
             break
     times = [amount / speed for amount, speed in zip(sent, speeds, strict=True)]
     return amounts, max(times) / min(times) if min(times) > 0 else float("inf")

@@ -10,6 +10,8 @@ MAX_MESSAGE_BYTES = 1 << 30
 MESSAGE_OVERHEAD_BYTES = 14
 """What gRPC and HTTP/2 put in front of a message."""
 KEEPALIVE_S = 10
+_PING_TIMEOUT_S = 90
+"""A ping waits behind all the data that is queued, and a slow network may take long over that."""
 HEARTBEAT_S = 1.0
 SILENCE_S = 10.0
 """A worker or coordinator that has missed its heartbeats for this long counts as gone."""
@@ -19,7 +21,7 @@ HANDLER_ERROR = "hetcdc-error"
 OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", KEEPALIVE_S * 1000),
-    ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_S * 1000),
-    ("grpc.http2.ping_timeout_ms", 2 * KEEPALIVE_S * 1000),
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_S * 1000),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_S * 1000),
     ("grpc.http2.max_pings_without_data", 0),
 ]

@@ -19,6 +19,7 @@ type Options = Mapping[str, object]
 CLIENT = "client"
 COORDINATOR = "coordinator"
 _START_TIMEOUT_S = 120
+_WITHOUT_NETWORK_PRIVILEGES = ("setpriv", "--bounding-set=-net_admin,-net_raw,-net_bind_service")
 
 
 class Cluster:
@@ -109,7 +110,8 @@ class Cluster:
     def _start(self, label: str, module: str, /, **options: object) -> None:
         self.processes.log_of(label).write_text("")
         security = {"credentials": self.credentials} if self.credentials else {"insecure": True}
-        self.processes.start(label, module, self.prefix(label), **security, **options)
+        prefix = [*self.prefix(label), *_WITHOUT_NETWORK_PRIVILEGES] if self.network else []
+        self.processes.start(label, module, prefix, **security, **options)
 
     def _host(self, name: str) -> str:
         return self.network.addresses[name] if self.network else "127.0.0.1"

@@ -19,7 +19,9 @@ INTERFACE = "eth0"
 RELAY = "relay"
 """The host that `thin-uplink` leaves unshaped."""
 _BRIDGE = "bridge"
-_TOOLS = {"ip": "iproute2", "tc": "iproute2", "nft": "nftables", "nsenter": "util-linux", "unshare": "util-linux"}
+_TOOLS = {"ip": "iproute2", "tc": "iproute2", "nft": "nftables"} | dict.fromkeys(
+    ("nsenter", "setpriv", "unshare"), "util-linux"
+)
 _QUEUE_MS = 50
 _THIN = 10
 
@@ -102,7 +104,8 @@ class Network(AbstractContextManager["Network"]):
 
     def _shape(self, shape: Shape, rate: float) -> None:
         def limit(device: str, bits_per_second: float) -> str:
-            burst = max(3000, int(bits_per_second / 8 / 500))
+            # Below 64 KiB, tbf cuts up every large packet, and the processors become the limit.
+            burst = int(max(3000, bits_per_second / 8 * 0.002, min(72_000, bits_per_second / 8 * 0.006)))
             return f"qdisc add dev {device} root tbf rate {int(bits_per_second)} burst {burst} latency {_QUEUE_MS}ms"
 
         def queue_for(device: str, index: int) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 
 from hetcdc.rpc.channels import Channels
 from hetcdc.sizes import KIB, MIB
-from hetcdc.transport.links import Link, serialise
+from hetcdc.transport.links import Change, Link, serialise
 from hetcdc.v1.storage_pb2 import Peer
 from hetcdc.v1.worker_pb2 import Piece, PushRequest
 
@@ -22,6 +22,7 @@ class DirectTransport:
         destination: PushRequest,
         window_bytes: int,
         tasks: asyncio.TaskGroup,
+        shared_window_bytes: int = 0,
     ) -> None:
         self.channels = channels
         self.peers = peers
@@ -32,6 +33,12 @@ class DirectTransport:
         each = window_bytes // max(1, len(peers) - 1)
         self.piece_bytes = max(64 * KIB, min(MIB, each // 2))
         self.link_window_bytes = max(each, 2 * self.piece_bytes)
+        self.block_bytes = self.piece_bytes
+        """The longest payload for a transport that keeps its own pace."""
+        self._shared_window_bytes = shared_window_bytes
+        self._acknowledgement = Change()
+        if shared_window_bytes:
+            self.piece_bytes = min(self.piece_bytes, shared_window_bytes // 2)
 
     @property
     def wire_bytes(self) -> int:
@@ -40,7 +47,7 @@ class DirectTransport:
     def link_to(self, receiver: int) -> Link:
         if receiver not in self._links:
             self._links[receiver] = Link(
-                self.peers[receiver], self._destination, self.piece_bytes, self.link_window_bytes
+                self.peers[receiver], self._destination, self.block_bytes, self.link_window_bytes, self._acknowledgement
             )
             self.tasks.create_task(self._links[receiver].run(self.channels))
         return self._links[receiver]
@@ -48,7 +55,12 @@ class DirectTransport:
     async def send(self, header: Piece, payload: memoryview, needs: Mapping[int, int]) -> None:
         serialised = serialise(header)
         for receiver, length in needs.items():
+            if self._shared_window_bytes:
+                await self._acknowledgement.until(self._has_room)
             await self.link_to(receiver).put(serialised, payload[:length])
+
+    def _has_room(self) -> bool:
+        return sum(link.outstanding_bytes for link in self._links.values()) < self._shared_window_bytes
 
     def flushed(self) -> Coroutine[None, None, None]:
         """Done when all that has been sent so far is acknowledged."""

@@ -41,7 +41,9 @@ def serialise(header: Piece) -> bytes:
 class Link:
     """Pieces queue up while earlier frames are on their way, and then leave together."""
 
-    def __init__(self, peer: Peer, destination: PushRequest, frame_bytes: int, window_bytes: int) -> None:
+    def __init__(
+        self, peer: Peer, destination: PushRequest, frame_bytes: int, window_bytes: int, change: Change | None = None
+    ) -> None:
         self._peer = peer
         self._destination = destination.SerializeToString()
         self._frame_bytes = frame_bytes
@@ -53,14 +55,18 @@ class Link:
         self._unacknowledged_bytes = 0
         self._closing = False
         self._writable = Change()
-        self.change = Change()
+        self.change = change or Change()
         self.on_receipt: Callable[[Receipt], None] = lambda _: None
         self.pieces_put = 0
         self.pieces_acknowledged = 0
         self.wire_bytes = 0
 
+    @property
+    def outstanding_bytes(self) -> int:
+        return self._queued_bytes + self._unacknowledged_bytes
+
     def has_room(self, length: int) -> bool:
-        return not self._queue or self._queued_bytes + length <= self._frame_bytes
+        return not self._queue or self._queued_bytes + length <= self._window_bytes
 
     async def put(self, header: bytes, payload: memoryview) -> None:
         if not self.has_room(len(payload)):

@@ -25,7 +25,7 @@ class RelayTransport:
     def __init__(self, direct: DirectTransport, relay: Peer) -> None:
         self._direct = direct
         self._transfer = secrets.randbits(64)
-        self.piece_bytes = min(_FRAME_BYTES, direct.piece_bytes)
+        self.piece_bytes = min(_FRAME_BYTES, direct.block_bytes)
         forward = PushRequest(forward=Forward(transfer=self._transfer, receivers=direct.peers))
         self._link = Link(relay, forward, self.piece_bytes, max(direct.window_bytes // 2, 2 * self.piece_bytes))
         self._kept: deque[tuple[Piece, memoryview, Mapping[int, int]]] = deque()

@@ -31,7 +31,7 @@ class Outlets:
     ) -> AsyncIterator[Transport]:
         """`receivers` are the peers that may be sent to. The context ends when they have used all that was sent."""
         async with asyncio.TaskGroup() as tasks:
-            direct = DirectTransport(self.channels, peers, destination, window_bytes, tasks)
+            direct = DirectTransport(self.channels, peers, destination, window_bytes, tasks, route.shared_window_bytes)
             transport: Transport = direct
             if route.transport == "relay":
                 transport = await RelayTransport(direct, route.relay).opened(receivers)

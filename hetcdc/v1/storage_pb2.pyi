@@ -178,12 +178,15 @@ class Route(_message.Message):
     RELAY_FIELD_NUMBER: _builtins.int
     MULTICAST_GROUP_FIELD_NUMBER: _builtins.int
     START_BYTES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    SHARED_WINDOW_BYTES_FIELD_NUMBER: _builtins.int
     transport: _builtins.str
     """"direct", "relay" or "multicast"."""
     multicast_group: _builtins.str
     """The first of 256 multicast addresses, with the port."""
     start_bytes_per_second: _builtins.float
     """The pace that a multicast sender starts at."""
+    shared_window_bytes: _builtins.int
+    """If set, a sender has no more than this on its way over all its direct streams together."""
     @_builtins.property
     def relay(self) -> Global___Peer: ...
     def __init__(
@@ -193,10 +196,11 @@ class Route(_message.Message):
         relay: Global___Peer | None = ...,
         multicast_group: _builtins.str = ...,
         start_bytes_per_second: _builtins.float = ...,
+        shared_window_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["relay", b"relay"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["multicast_group", b"multicast_group", "relay", b"relay", "start_bytes_per_second", b"start_bytes_per_second", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["multicast_group", b"multicast_group", "relay", b"relay", "shared_window_bytes", b"shared_window_bytes", "start_bytes_per_second", b"start_bytes_per_second", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ MIN_RATE = 20e3
 _PROPORTIONAL_S = 0.16
 _INTEGRAL_S2 = 0.08
 _MAX_STEP_S = 0.1
-_TOLERATED_LOSS = 0.04
+_TOLERATED_LOSS, _MOST_TOLERATED_LOSS = 0.04, 0.75
 _LOSS_SAMPLE = 150
 _BATCH_S = 0.014
 _CATCH_UP_S = 0.03
@@ -71,7 +71,7 @@ class Pacer:
         if self._counted < max(_LOSS_SAMPLE, self.rate * 0.15 / 1500):
             return
         loss, self._lost, self._counted = self._lost / self._counted, 0, 0
-        excess = loss - 1.5 * self._random_loss - _TOLERATED_LOSS
+        excess = loss - min(_MOST_TOLERATED_LOSS, _TOLERATED_LOSS + 1.5 * self._random_loss)
         if excess <= 0:
             self._delivered_before = 0.0
             self._random_loss = min(self._random_loss, 0.8 * self._random_loss + 0.3 * loss)

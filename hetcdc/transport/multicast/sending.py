@@ -59,7 +59,7 @@ class MulticastTransport:
         self._pacer = interface.pacer
         self._group = sockets.parse_group(route.multicast_group)
         self._start_rate = route.start_bytes_per_second
-        self.piece_bytes = min(_BLOCK_BYTES, direct.piece_bytes)
+        self.piece_bytes = min(_BLOCK_BYTES, direct.block_bytes)
         map_bytes = (len(direct.peers) + 7) // 8
         self._opening = Opening(
             transfer=secrets.randbits(64),
