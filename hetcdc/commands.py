@@ -1,6 +1,7 @@
 """What all of the project's command-line programs share."""
 
 import atexit
+import io
 import os
 import signal
 import sys
@@ -49,6 +50,8 @@ def make_app(name: str, description: str | None = None) -> App:
 def run_app(app: App) -> None:
     """Every failure ends as one message and a non-zero exit, and only a bug shows a traceback."""
     name = app.name[0]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(sys.argv[1:], print_error=False, exit_on_error=False)
     except CycloptsError as error:

@@ -23,7 +23,6 @@ from hetcdc.v1.storage_pb2 import File
 type Values = Literal["teragen", "random"]
 type Words = NDArray[np.uint64]
 
-DEFAULT_FILE_BYTES = 250_000_000
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _INCREMENT = 0x4A696D47726179524950202020202001
 _WORD = (1 << 64) - 1

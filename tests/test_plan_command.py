@@ -25,6 +25,12 @@ def test_the_summary(encoding):
     assert all(word in printed for word in ("wé$3$", "padding", "thesis", "ncdc", "hct", "homogeneous"))
 
 
+def test_a_size_in_quotes_keeps_its_fraction():
+    assert (
+        local.json("plan", saved(PROBLEM | {"files": [{"name": "f", "size": "3.5"}]}))["placement"][0]["bytes"] == 3.5
+    )
+
+
 def test_a_real_folder_and_its_plot():
     write_random("in", 1000, 100, 10)
     found = local.json("plan", "in", "--workers", 4, "--replication", 2, "--plot", "plan.png")

@@ -35,7 +35,7 @@ class Decision(NamedTuple):
     way: Way
     route: Route
     reason: str
-    network_bound: bool
+    map_lead: float
 
 
 def choice(option: str, value: str) -> str:
@@ -121,8 +121,8 @@ class Chooser:
             reason = "the workers are on one machine" if on_one_machine(self._workers) else "the network was not probed"
         if choice("scheme", spec.scheme) != "auto" and len(open_ways) == 1:
             reason = ""
-        network_bound = bool(findings and costs.limit_of(findings) != "processors")
-        return Decision(way, self._route(way.transport, findings, len(self._workers)), reason, network_bound)
+        lead = costs.map_lead(findings, work, way) if findings else 0
+        return Decision(way, self._route(way.transport, findings, len(self._workers)), reason, lead)
 
     async def for_storing(self, named: str, can_multicast: bool, size: float, copies: float, senders: int = 1) -> Route:
         """`copies` is how many times each byte must arrive."""

@@ -135,7 +135,7 @@ class Driver:
             map_once(cluster, inputs.holdings, record_format.record_bytes) if scheme == "plain" else inputs.holdings
         )
         memory = [MemoryPlan(member.info.memory_bytes, member.info.cores) for member in workers]
-        layout = lay_out(cluster, memory, mapped, record_format, spec.reducers, decision.network_bound)
+        layout = lay_out(cluster, memory, mapped, record_format, spec.reducers, decision.map_lead)
         folder = None
         if isinstance(self.output, SharedPath):
             read = [file.origin.path for one in inputs.inputs for file in one.files]

@@ -18,7 +18,7 @@ from hetcdc.sources import Extent, merge_extents, runs_within
 
 MAX_PARTITIONS = 10_000
 _PARTITIONS_PER_WORKER = 4
-_MAX_ROUNDS = 8
+_MAX_ROUNDS = 6
 _MIN_SLICE_BYTES = 96 * KIB
 """Each slice costs some microseconds of Python, which smaller ones would not repay."""
 _SLOW_NETWORK_SAVING = 4
@@ -83,7 +83,7 @@ def lay_out(
     holdings: Holdings,
     record_format: Format,
     partitions: int,
-    network_bound: bool,
+    map_lead: float,
 ) -> Layout:
     """`partitions` of 0 gives each worker several, sized by its share."""
     sizes = sizes_of(holdings)
@@ -91,10 +91,11 @@ def lay_out(
     chunk_bytes = min(plan.chunk_bytes for plan in memory)
     block_bytes = min(chunk_bytes, max(CACHED_BYTES, total // _MANY_BLOCKS))
     slices = sum(holders.bit_count() for holders in holdings) * cluster.size
-    slice_bytes = _MIN_SLICE_BYTES // (_SLOW_NETWORK_SAVING if network_bound else 1)
+    slice_bytes = _MIN_SLICE_BYTES // (_SLOW_NETWORK_SAVING if map_lead > 1 else 1)
     rounds = max(1, min(_MAX_ROUNDS, total // max(1, slices * slice_bytes, cluster.size * block_bytes)))
-    # A slow network idles until the first round is mapped, so there the rounds start small.
-    round_weights = [min(4, 2**number) if network_bound else 1 for number in range(rounds)]
+    # A slow network idles until the first round is mapped, so that one is small. The next ones grow
+    # only as fast as the map can stay ahead of the shuffle.
+    round_weights = [min(6, min(2, max(1, map_lead)) ** number) for number in range(rounds)]
 
     blocks, sampled = [], [0] * cluster.size
     for holders, extents in holdings.items():

@@ -12,6 +12,7 @@ from hetcdc.cli.plan_summary import figures_of
 from hetcdc.errors import BadInput, BadState, NoRoom
 from hetcdc.planning import Plan, Problem
 from hetcdc.planning.rules import Rules
+from hetcdc.planning.waterfill import water_fill
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,12 +63,15 @@ def _draw_placement(axes: Axes, rules: Rules, plan: Plan) -> None:
 
 
 def _draw_curve(axes: Axes, rules: Rules, name: str, plan: Plan, solve: Callable[[Problem], Plan]) -> None:
-    """The capacities are scaled together, so the workers stay as unequal as they are."""
+    """Where the capacities are too small, they grow in proportion."""
     problem, points = rules.problem, []
     now = sum(figures_of(rules, plan).stored.values()) / rules.total
     for copies in range(1, min(rules.size, max(_MAX_COPIES, int(now) + 2)) + 1):
-        scale = max(1, copies / rules.replication) * (1 + 1e-9)
-        workers = [replace(worker, capacity=worker.capacity * scale) for worker in problem.workers]
+        speeds, limits = [capacity or 1e-9 for capacity in rules.capacities], [rules.total] * rules.size
+        grown = water_fill(copies * rules.total * (1 + 1e-9), speeds, [0] * rules.size, limits)
+        workers = [
+            replace(w, capacity=max(w.capacity, needed)) for w, needed in zip(problem.workers, grown, strict=True)
+        ]
         variant = replace(problem, workers=workers, replication=copies, min_replicas=min(copies, problem.min_replicas))
         with suppress(NoRoom):
             found = solve(variant)

@@ -15,6 +15,8 @@ _SLOWDOWN = {"direct": 1.0, "multicast": 1.1, "relay": 1.1}
 """What a transport loses to pacing, or to the extra hop."""
 _ABOVE_GIGABIT = 160e6
 _NOT_OVERLAPPED = 0.2
+_COLD_START = 2.3
+"""Memory that is touched for the first time, and many small slices, can slow the map by this much."""
 _WORTH_IT = 0.95
 """A more elaborate way must be at least this much quicker."""
 
@@ -89,6 +91,18 @@ def store_seconds(findings: Findings, transport: str, size: float, copies: float
 
 
 def job_seconds(findings: Findings, work: Workload, way: Way) -> float:
+    both = _overlapping_seconds(findings, work, way)
+    return max(both) + _NOT_OVERLAPPED * min(both) + _REDUCE * work.size / findings.compute_rate
+
+
+def map_lead(findings: Findings, work: Workload, way: Way) -> float:
+    """How many times faster the map can be relied on to go than the shuffle. 0 if the network is no limit."""
+    processors, network = _overlapping_seconds(findings, work, way)
+    return network / (_COLD_START * processors) if network else 0
+
+
+def _overlapping_seconds(findings: Findings, work: Workload, way: Way) -> tuple[float, float]:
+    """What the map and the shuffle take of the processors, and of the network."""
     copies = 1 if way.scheme == "plain" else work.replication
     raw = work.plain_bytes if way.scheme == "plain" else work.uncoded_bytes
     shrink = max(1, work.compression_ratio) if way.compression == "zstd" else 1
@@ -97,8 +111,7 @@ def job_seconds(findings: Findings, work: Workload, way: Way) -> float:
     effort = _MAP * copies * work.size + _DELIVER[way.transport] * delivered
     effort += _XOR * (copies - 1) * delivered * (way.scheme == "coded")
     effort += (_COMPRESS * copies + _DECOMPRESS) * raw * (way.compression == "zstd")
-    both = effort / findings.compute_rate, network_seconds(findings, way.transport, load, delivered, findings.workers)
-    return max(both) + _NOT_OVERLAPPED * min(both) + _REDUCE * work.size / findings.compute_rate
+    return effort / findings.compute_rate, network_seconds(findings, way.transport, load, delivered, findings.workers)
 
 
 def quickest[T](options: Iterable[tuple[T, float]]) -> tuple[T, float]:

@@ -1,5 +1,6 @@
 """Problems and plans as JSON documents."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -21,7 +22,9 @@ def problem_from_json(document: object) -> Problem:
     with_units = False
     for where, item in workers + files:
         for field in ("capacity", "size"):
-            if isinstance(item.get(field), str):
+            if isinstance(item.get(field), str) and re.fullmatch(r"\s*\d+(\.\d+)?\s*", item[field]):
+                item[field] = float(item[field])
+            elif isinstance(item.get(field), str):
                 try:
                     item[field], with_units = parse_size(item[field]), True
                 except BadInput as error:

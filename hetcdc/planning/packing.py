@@ -88,7 +88,7 @@ def _safely_packed(rules: Rules, effort: Effort) -> Packer:
         packer.put(file, holders)
     else:
         return packer
-    from hetcdc.planning.program import solve_packing
+    from hetcdc.planning.whole_programs import solve_packing
 
     small = len(set(rules.sizes)) * rules.size <= 5000 * effort.limit_s + 500
     found = solve_packing(rules, max(1, effort.left_s)) if small else None

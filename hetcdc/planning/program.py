@@ -5,24 +5,22 @@ of T send must cover those bytes. Nesting lets bytes flow from the row of T to t
 whatever T holds, its subsets hold too. The load is all that is sent. Without the flows, this is the thesis's P1.
 """
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple, cast
 
-import numpy as np
 import pulp
-from highspy import Highs, HighsModelStatus
+from highspy import Highs
 
 from hetcdc.planning.cluster import Batches, Cluster, Demands
 from hetcdc.planning.groups import Routes
-from hetcdc.planning.rules import Held, Rules, batches_of
+from hetcdc.planning.rules import Rules
 from hetcdc.planning.sets import WorkerSet, members
 
-_SCALE = 1000.0
+SCALE = 1000.0
 """The input's size in the program, where the solver's absolute tolerances suit it."""
-_ZERO = 1e-7
+ZERO = 1e-7
 _TIE_BREAK = 1e-5
 """The weight of balance beside load: it chooses among optima, and no more."""
 
@@ -63,7 +61,7 @@ class Program:
 
 def value_of(variable: pulp.LpVariable) -> float:
     value = variable.varValue or 0.0
-    return value if value > _ZERO else 0.0
+    return value if value > ZERO else 0.0
 
 
 def nested_sets(batches: Iterable[WorkerSet], smallest: int) -> set[WorkerSet]:
@@ -122,9 +120,9 @@ class _Shuffle(Program):
             for subset, flow in self._flows[held, receiver]:
                 amount = min(excess, value_of(flow))
                 excess -= amount
-                while amount > _ZERO and queue:
+                while amount > ZERO and queue:
                     holders, size = queue.pop(0)
-                    if size > amount + _ZERO:
+                    if size > amount + ZERO:
                         queue.insert(0, (holders, size - amount))
                         size = amount
                     queues[subset, receiver].append((holders, size))
@@ -136,7 +134,7 @@ class _Shuffle(Program):
 
 def solve_routes(cluster: Cluster, demands: Demands, sets: Collection[WorkerSet], seconds: float) -> Routes | None:
     """The routes of least load for given demands, and of those the ones whose busiest sender ends first."""
-    scale = _SCALE / sum(demands.values())
+    scale = SCALE / sum(demands.values())
     scaled = {demand: size * scale for demand, size in demands.items()}
     program = _Shuffle(cluster, sets, nested=True)
     for row, terms in program.rows.items():
@@ -145,17 +143,17 @@ def solve_routes(cluster: Cluster, demands: Demands, sets: Collection[WorkerSet]
     return program.routes(scaled) if solved.status == pulp.LpSolveStatus.Optimal else None
 
 
-class _Placement(_Shuffle):
+class PlacementProgram(_Shuffle):
     """Bytes may nest down to sets of `nest_to` holders. With 0 they may not nest at all."""
 
     def __init__(self, rules: Rules, candidates: Collection[WorkerSet], nest_to: int) -> None:
         super().__init__(rules, nested_sets(candidates, nest_to) if nest_to else set(candidates), bool(nest_to))
-        self.unit = rules.total / _SCALE
+        self.unit = rules.total / SCALE
         self.batches = {holders: self.variable() for holders in candidates}
         for (held, receiver), terms in self.rows.items():
             needed = [(self.batches[held], -rules.shares[receiver])] if held in self.batches else []
             self.at_least(terms + needed, 0)
-        self.exactly([(size, 1) for size in self.batches.values()], _SCALE)
+        self.exactly([(size, 1) for size in self.batches.values()], SCALE)
         self.at_most([(size, held.bit_count()) for held, size in self.batches.items()], rules.storage_limit / self.unit)
         self.stored: list[_Terms] = [[] for _ in range(rules.size)]
         for holders, size in self.batches.items():
@@ -176,7 +174,7 @@ def solve_split(
     rules: Rules, candidates: Collection[WorkerSet], nest_to: int, seconds: float, least: Batches | None = None
 ) -> Weighed | None:
     """Weigh the candidate batches, each at least as in `least`: least load first, then balance."""
-    program = _Placement(rules, candidates, nest_to)
+    program = PlacementProgram(rules, candidates, nest_to)
     for holders, size in (least or {}).items():
         program.at_least([(program.batches[holders], 1)], size / program.unit)
     balance = [(program.busiest_sender(), 4 * _TIE_BREAK), (program.peak(program.stored, rules.shares), _TIE_BREAK)]
@@ -185,128 +183,9 @@ def solve_split(
         return None
     scaled = {holders: value_of(size) for holders, size in program.batches.items() if value_of(size)}
     unit = rules.total / sum(scaled.values())
-    most_for_balance = _TIE_BREAK * _SCALE * (4 / min(rules.speeds) + max(rules.shares) / min(rules.shares))
+    most_for_balance = _TIE_BREAK * SCALE * (4 / min(rules.speeds) + max(rules.shares) / min(rules.shares))
     return Weighed(
         {holders: size * unit for holders, size in scaled.items()},
         program.routes(rules.demands(scaled)),
         max(0.0, (solved.objective or 0.0) - most_for_balance) * program.unit,
     )
-
-
-class RestMaySplit:
-    """A judge for the search that sees nesting: the least load if all but the added files could be split.
-
-    Each verdict is a warm-started solve of about a millisecond. The load is convex in the batches' sizes, so each
-    solve also gives a plane below it, and most moves are ruled out by those planes alone.
-    """
-
-    def __init__(self, rules: Rules, candidates: Sequence[WorkerSet], seconds: float) -> None:
-        program = _Placement(rules, candidates, nest_to=1)
-        program.minimise(program.load(), seconds, method="simplex")
-        self._highs, self._unit = program.solver(), program.unit
-        self._highs.setOptionValue("time_limit", math.inf)
-        self._ranks = {holders: rank for rank, holders in enumerate(candidates)}
-        self._columns = np.array([program.batches[holders].id for holders in candidates], np.int32)
-        self._least = np.zeros(len(candidates))
-        self._slopes, self._heights = np.zeros((1, len(candidates))), np.zeros(1)
-        self._known: dict[bytes, float] = {}
-
-    def add(self, holders: WorkerSet, size: float) -> None:
-        self._least[self._ranks[holders]] += size / self._unit
-
-    def load(self, limit: float) -> float:
-        least = self._least.round(9) + 0.0  # no negative zero
-        if (key := least.tobytes()) not in self._known:
-            if (at_least := float((self._slopes @ least + self._heights).max()) * self._unit) > limit:
-                return at_least
-            self._highs.changeColsBounds(len(least), self._columns, least, np.full(len(least), math.inf))
-            self._highs.run()
-            self._known[key] = math.inf
-            if self._highs.getModelStatus() == HighsModelStatus.kOptimal:
-                load = self._highs.getObjectiveValue()
-                slopes = np.array(self._highs.getSolution().col_dual)[self._columns].clip(0)
-                self._slopes = np.vstack([self._slopes, slopes])
-                self._heights = np.append(self._heights, load - slopes @ least)
-                self._known[key] = load * self._unit
-        return self._known[key]
-
-
-class Solved(NamedTuple):
-    holders: Mapping[int, WorkerSet]
-    """By file. Empty if no solution was found."""
-    routes: Routes
-    bound: float
-
-
-def solve_whole(
-    rules: Rules,
-    candidates: Collection[WorkerSet],
-    nest_to: int,
-    seconds: float,
-    start: Mapping[int, WorkerSet],
-    fixed: Mapping[int, WorkerSet],
-) -> Solved:
-    """Place the files in `start` by branch and cut, around those in `fixed`."""
-    program = _Placement(rules, candidates, nest_to)
-    # Files of one size are interchangeable. Counting them spares the solver all their permutations.
-    files_by_size = group_by_size({file: rules.sizes[file] for file in start})
-    counts = {}
-    for size, files in files_by_size.items():
-        started = Counter(start[file] for file in files)
-        for holders in candidates:
-            most = min(rules.capacities[worker] for worker in members(holders)) / size
-            counts[size, holders] = program.variable(min(len(files), int(most + _ZERO)), whole=True)
-            counts[size, holders].setInitialValue(started[holders], check=False)
-        program.exactly([(counts[size, holders], 1) for holders in candidates], len(files))
-    settled = batches_of(Held(file, rules.sizes[file], holders) for file, holders in fixed.items())
-    for holders, batch in program.batches.items():
-        counted = ((counts[size, holders], -size / program.unit) for size in files_by_size)
-        program.exactly([(batch, 1), *counted], settled.get(holders, 0) / program.unit)
-    solved = program.minimise(program.load(), seconds, warm=True)
-    bound = (solved.best_bound or 0.0) * program.unit
-    if not solved.has_solution:
-        return Solved({}, {}, bound)
-    found = dict(fixed)
-    for size, files in files_by_size.items():
-        places = [holders for holders in candidates for _ in range(round(value_of(counts[size, holders])))]
-        found.update(zip(files, places, strict=True))
-    scaled = {holders: value_of(size) for holders, size in program.batches.items()}
-    return Solved(found, program.routes(rules.demands(scaled)), bound)
-
-
-def group_by_size(sizes: Mapping[int, float]) -> Mapping[float, list[int]]:
-    files_by_size = defaultdict(list)
-    for file, size in sizes.items():
-        files_by_size[size].append(file)
-    return files_by_size
-
-
-def solve_packing(rules: Rules, seconds: float) -> list[WorkerSet] | None:
-    """Any placement of whole files with the fewest replicas allowed, where greedy packing has found none."""
-    program = Program()
-    files_by_size = group_by_size(dict(enumerate(rules.sizes)))
-    everyone = range(rules.size)
-    copies = {
-        size: [program.variable(len(files), whole=True) for _ in everyone] for size, files in files_by_size.items()
-    }
-    for size, files in files_by_size.items():
-        program.exactly([(held, 1) for held in copies[size]], rules.min_replicas * len(files))
-        in_zones = [program.variable(len(files)) for _ in rules.zones]
-        for in_zone, zone in zip(in_zones, rules.zones, strict=True):
-            program.at_most([(in_zone, 1), *((copies[size][worker], -1) for worker in members(zone))], 0)
-        program.at_least([(in_zone, 1) for in_zone in in_zones], rules.min_zones * len(files))
-    scale = _SCALE / rules.total
-    for worker in everyone:
-        program.at_most(
-            [(held[worker], size * scale) for size, held in copies.items()], rules.capacities[worker] * scale
-        )
-    if not program.minimise([(program.variable(), 1)], seconds).has_solution:
-        return None
-    found = [0] * len(rules.sizes)
-    for size, files in files_by_size.items():
-        zones = [[k for k in members(zone) for _ in range(round(value_of(copies[size][k])))] for zone in rules.zones]
-        # Dealt in turn, fullest zone first, no file gets a worker twice and each gets enough zones.
-        dealt = (worker for zone in sorted(zones, key=len, reverse=True) for worker in zone)
-        for turn, worker in enumerate(dealt):
-            found[files[turn % len(files)]] |= 1 << worker
-    return found

@@ -97,7 +97,7 @@ class _Attempts:
 
     def anneal_large_files(self, solvable: bool) -> None:
         """The large files decide the load. Search for their places as if the others could be split."""
-        from hetcdc.planning.program import RestMaySplit
+        from hetcdc.planning.whole_programs import RestMaySplit
 
         rules = self._rules
         large = [file for file in largest_first(rules)[:_MAX_LARGE_FILES] if rules.sizes[file] > max(rules.sizes) / 4]
@@ -114,7 +114,7 @@ class _Attempts:
             self._round_around(fixed)
 
     def branch_and_cut(self, fixed: Mapping[int, WorkerSet]) -> None:
-        from hetcdc.planning.program import solve_whole
+        from hetcdc.planning.whole_programs import solve_whole
 
         rules, seconds = self._rules, self._effort.left_s * (0.7 if fixed else 1)
         start = {file: holders for file, holders in enumerate(self.best.holders) if file not in fixed}
