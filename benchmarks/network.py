@@ -95,7 +95,9 @@ class Bench:
             self.sort("r=3, 1% loss, against no loss", against=default)
             cluster.network.drop(0)
             self.stock(5)
-            self.sort("r=5", against=self.sort("r=5, plain", *PLAIN))
+            plain = self.sort("r=5, plain", *PLAIN)
+            self.sort("r=5", against=plain)
+            self.sort("r=5, again", against=plain)
 
     def storing(self) -> None:
         with self.testbed("shared 100 Mbit/s", "shared"):
@@ -122,6 +124,7 @@ class Bench:
 
     def forced_choices(self) -> None:
         self.stock(3)
+        self.sort("r=3, the cluster's first job")
         plain = self.sort("r=3, plain", *PLAIN)
         for name, options in (("r=3", ()), ("r=3, uncoded", UNCODED), ("r=3, coded", MULTICAST)):
             self.sort(name, *options, against=plain)
@@ -136,8 +139,6 @@ class Bench:
 
     def unshaped(self) -> None:
         with self.testbed("unshaped", "unshaped"):
-            self.stock(3)
-            self.sort("warming up")
             self.forced_choices()
 
     def gigabit(self) -> None:
@@ -148,8 +149,8 @@ class Bench:
                 cluster.processes.running["coordinator"],
                 psutil.Process(cluster.processes.running["w1"].pid),
             )
-            resident, job = worker.memory_info().rss, self.start_sort(self.output, *MULTICAST)
-            while worker.memory_info().rss < resident + 12e6:
+            read, job = worker.io_counters().read_chars, self.start_sort(self.output, *MULTICAST)
+            while worker.io_counters().read_chars < read + 0.04 * self.size:
                 time.sleep(0.002)
             coordinator.send_signal(signal.SIGSTOP)
             used = 0.0

@@ -24,7 +24,7 @@ from hetcdc.rpc.channels import CALL_TIMEOUT_S, COORDINATOR_CURE, Channels, call
 from hetcdc.sizes import MIB
 from hetcdc.sources import Source
 from hetcdc.transport.multicast.sockets import Interface
-from hetcdc.transport.replicas import download, holders_of, size_of, upload
+from hetcdc.transport.replicas import copies_of, download, holders_of, size_of, upload
 from hetcdc.transport.routes import Outlets
 from hetcdc.v1 import coordinator_pb2 as messages
 from hetcdc.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -217,7 +217,7 @@ def _store_report(dataset: Dataset, transport: str, wire_bytes: int, started: fl
         store_wire_bytes=wire_bytes,
         seconds=Seconds(total=now - started, plan=planned - started, store=now - planned),
         workers=len(dataset.slots),
-        replication=round(sum(held) / size, 3) if size else 1,
+        replication=round(copies_of(dataset), 3),
         placement=dataset.placement,
         version=__version__,
         per_worker=[

@@ -122,4 +122,5 @@ def test_unequal_workers_with_little_memory_spill_in_several_rounds():
                 assert worker["reduced_bytes"] == pytest.approx(share * len(data), rel=0.05)
                 assert worker["spilled_bytes"] > 0
         assert "too little capacity" in cluster.refused("put", "more", "in", "--replication", 1)
+        assert not any("Traceback" in log.read_text() for log in running.processes.folder.glob("*.log"))
         assert not any(map(os.listdir, running.processes.folder.glob("*/scratch")))

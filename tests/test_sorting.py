@@ -56,6 +56,14 @@ def test_map_then_reduce_is_a_stable_sort_however_the_input_is_cut(keys, reducer
     assert b"".join(output) == naive_sort(data)
 
 
+def test_an_idle_workers_memory_is_used_again(tmp_path):
+    budget, arenas = Budget(1000), []
+    for _ in range(2):
+        with Spool(budget, tmp_path) as spool:
+            arenas.append(spool.keep(memoryview(b"segment")).view(0, 7).obj)
+    assert arenas[0] is arenas[1]
+
+
 def test_an_external_sort_spills_and_gives_its_memory_back(tmp_path):
     data, budget = random_records(30_000), Budget(100_000)
     with Spool(budget, tmp_path) as spool:

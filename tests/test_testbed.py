@@ -142,6 +142,11 @@ def test_a_worker_without_multicast_is_served_directly():
     assert joined("out") == expected
 
 
+def test_direct_streams_do_not_overrun_a_shared_link(medium):
+    report, sent = counted(medium, "sort", "dataset:in", "-o", url("out"), "--scheme", "plain")
+    assert sent == pytest.approx(report["shuffle"]["wire_bytes"], rel=0.1)
+
+
 def test_the_testbed_command():
     script = "hetcdc status --json; ip route; exit 7"
     done = subprocess.run(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hetcdc.errors import BadInput, BadState, HetcdcError
 from hetcdc.planning import costs
@@ -105,22 +105,18 @@ class Chooser:
         open_ways = self._ways(spec, named, work, None)
         if len(open_ways) > 1 or open_ways[0].transport == "multicast" or work.size > _ALWAYS_PROBED_BYTES:
             findings = await self.findings(work.size)
+        way, reason = open_ways[0], "the network was not probed"
         if findings:
             timed = {way: costs.job_seconds(findings, work, way) for way in self._ways(spec, named, work, findings)}
             way, seconds = costs.quickest(timed.items())
             plain = costs.job_seconds(findings, work, costs.PLAIN)
             reason = f"{describe_limit(findings)}; expected {seconds:.1f} s"
             reason += f", against {plain:.1f} s for plain" if way != costs.PLAIN else ", and nothing else is quicker"
-        elif len(open_ways) == 1:
-            way, reason = (
-                open_ways[0],
-                "the input has no replicas to code with" if open_ways[0].scheme == "plain" else "",
-            )
-        else:
-            way = open_ways[0]
-            reason = "the workers are on one machine" if on_one_machine(self._workers) else "the network was not probed"
-        if choice("scheme", spec.scheme) != "auto" and len(open_ways) == 1:
-            reason = ""
+        elif on_one_machine(self._workers):
+            reason = "the workers are on one machine"
+        if len(open_ways) == 1:
+            chose_plain = way.scheme == "plain" and choice("scheme", spec.scheme) == "auto"
+            reason = "the input has no replicas to code with" if chose_plain else ""
         lead = costs.map_lead(findings, work, way) if findings else 0
         return Decision(way, self._route(way.transport, findings, len(self._workers)), reason, lead)
 
@@ -135,9 +131,15 @@ class Chooser:
         return self._route(transports[0], findings, senders)
 
     async def one_off_replication(
-        self, spec: JobSpec, size: int, ratio: float, room: float, storing: str, can_multicast: bool = False
+        self,
+        spec: JobSpec,
+        size: int,
+        ratio: float,
+        room: float,
+        storing: Literal["upload", "remote", "free"],
+        can_multicast: bool = False,
     ) -> float:
-        """For a job on files. `storing` is "upload", "remote" for a disk across the network, or "free"."""
+        """For a job on files. Each replica costs an upload, a read from a remote disk, or nothing."""
         count, options = len(self._workers), spec.input_placement
         if options.replication:
             return options.replication

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import accumulate
 
@@ -15,6 +15,7 @@ from hetcdc.files.outputs import part_name
 from hetcdc.formats import Format, format_named
 from hetcdc.planning.cluster import Cluster
 from hetcdc.planning.placements import DEFAULT, nests, scheme_named
+from hetcdc.transport.replicas import copies_of
 from hetcdc.v1.job_pb2 import JobSpec, PlacementOptions, Progress, Report
 from hetcdc.v1.storage_pb2 import Dataset, File, Split
 from hetcdc.v1.worker_pb2 import Attempt, FolderOutput
@@ -73,28 +74,18 @@ class Driver:
             machine, planned = JobMachine(task, shuffle), time.monotonic()
             prepared = asyncio.create_task(asyncio.to_thread(shuffle.prepare))
             owner.callback(prepared.cancel)
-
-            dataset = None
             owner.enter_context(chooser.disturbing())
             async with Links(task.attempt, workers) as links:
                 links.send(machine.start(planned))
-                while machine.phase is not Phase.DONE:
-                    if machine.phase is Phase.AWAITING_DATASET:
-                        dataset = await self._place_output(owner, workers, task, machine)
-                        dataset.compression_ratio, dataset.job_output = inputs.compression_ratio, True
-                        sent = sum(split.length * (len(split.holders) - 1) for split in dataset.splits) / max(
-                            1, inputs.size
-                        )
-                        route = await chooser.for_storing(self._spec.transport, True, inputs.size, sent, len(workers))
-                        links.send(machine.deliver(dataset, route))
-                    worker, event = await links.receive()
-                    orders = machine.handle(worker, event, time.monotonic())
-                    if event.HasField("mapped"):  # it may complete a round, which is then scheduled
-                        await prepared
-                        links.send(await asyncio.to_thread(list, orders))
-                    else:
-                        links.send(orders)
-                    show(machine.progress())
+                await _follow(machine, prepared, links, show)
+                dataset = None
+                if machine.phase is Phase.AWAITING_DATASET:
+                    dataset = await self._place_output(owner, workers, task, machine)
+                    dataset.compression_ratio, dataset.job_output = inputs.compression_ratio, True
+                    sent = copies_of(dataset) - 1  # a reducer keeps one copy of its own parts
+                    route = await chooser.for_storing(self._spec.transport, True, inputs.size, sent, len(workers))
+                    links.send(machine.deliver(dataset, route))
+                    await _follow(machine, prepared, links, show)
             if dataset:
                 await self._datasets.commit(dataset.id)
                 self.output = self.output if dataset.name else Scratch(dataset.id)
@@ -176,3 +167,18 @@ class Driver:
             if size
         ]
         return await self._datasets.add(self._lease or owner, "", placement, workers, in_place)
+
+
+async def _follow(
+    machine: JobMachine, prepared: Awaitable[None], links: Links, show: Callable[[list[Progress]], None]
+) -> None:
+    """Pass events in and orders out, until the machine is done or needs a dataset."""
+    while machine.phase not in (Phase.AWAITING_DATASET, Phase.DONE):
+        worker, event = await links.receive()
+        orders = machine.handle(worker, event, time.monotonic())
+        if event.HasField("mapped"):  # it may complete a round, which is then scheduled
+            await prepared
+            links.send(await asyncio.to_thread(list, orders))
+        else:
+            links.send(orders)
+        show(machine.progress())

@@ -16,7 +16,7 @@ from hetcdc.planning import costs
 from hetcdc.planning.placements import DEFAULT
 from hetcdc.rpc import SILENCE_S
 from hetcdc.rpc.serving import Stream
-from hetcdc.transport.replicas import size_of
+from hetcdc.transport.replicas import copies_of, size_of
 from hetcdc.v1 import coordinator_pb2 as messages
 from hetcdc_coordinator.choosing import Chooser
 from hetcdc_coordinator.datasets import Datasets
@@ -83,8 +83,7 @@ class CoordinatorServicer:
         placement = Placement(request.files, format_named(request.format), request.options, one_off, ratio)
         async with AsyncExitStack() as owner:
             dataset = await self._datasets.reserve(owner, request.name, request.overwrite, placement, workers)
-            copies = sum(split.length * len(split.holders) for split in dataset.splits) / max(1, size)
-            route = await chooser.for_storing(request.transport, request.can_multicast, size, copies)
+            route = await chooser.for_storing(request.transport, request.can_multicast, size, copies_of(dataset))
             self._leases.find(request.lease).data.push_async_exit(owner.pop_all())
         return messages.PlaceDatasetResponse(dataset=dataset, route=route, probe_bytes=chooser.probe_bytes)
 

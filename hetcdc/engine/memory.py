@@ -1,11 +1,14 @@
 """How a worker's `--memory` is shared out."""
 
+import mmap
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 from hetcdc.errors import BadInput
 from hetcdc.sizes import MIB, format_size
 
+_MADV_FREE = getattr(mmap, "MADV_FREE", 8)  # some builds of Python for Linux lack the name
 MIN_MEMORY_BYTES = 1_000_000
 CACHED_BYTES = 4 * MIB
 """Blocks and buckets of about this size are handled within the processor's cache."""
@@ -49,6 +52,26 @@ class Budget:
         self.limit_bytes = limit_bytes
         self._used_bytes = 0
         self._lock = threading.Lock()
+        self._spare_arena: mmap.mmap | None = None
+
+    def borrow_arena(self) -> mmap.mmap:
+        """Address space for the whole budget. Its pages cost nothing until they are touched."""
+        with self._lock:
+            arena, self._spare_arena = self._spare_arena, None
+        if arena is None:
+            arena = mmap.mmap(-1, self.limit_bytes + 1, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
+            with suppress(AttributeError, OSError):
+                arena.madvise(mmap.MADV_HUGEPAGE)  # several times cheaper to touch
+        return arena
+
+    def return_arena(self, arena: mmap.mmap) -> None:
+        """Touching fresh pages can cost as much as the map. So an idle worker keeps them, until Linux wants them."""
+        with self._lock:
+            keep = not self._used_bytes and self._spare_arena is None
+            # The mapping itself goes only with its last view, which a traceback may hold for a while.
+            arena.madvise(_MADV_FREE if keep else mmap.MADV_DONTNEED)
+            if keep:
+                self._spare_arena = arena
 
     def take(self, size: int) -> bool:
         with self._lock:

@@ -1,11 +1,10 @@
 """Room for segments: in memory while the budget lasts, and after that in a spill file."""
 
-import mmap
 import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -73,10 +72,7 @@ class Spool(AbstractContextManager["Spool"]):
         self._budget = budget
         self._spill_dir = spill_dir
         self._lock = threading.Lock()
-        # Pages cost nothing until touched, and huge ones are several times cheaper to touch.
-        self._arena = mmap.mmap(-1, budget.limit_bytes + 1, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
-        with suppress(AttributeError, OSError):
-            self._arena.madvise(mmap.MADV_HUGEPAGE)
+        self._arena = budget.borrow_arena()
         self._memory_bytes = 0
         self._file: IO[bytes] | None = None
         self.spilled_bytes = 0
@@ -102,8 +98,7 @@ class Spool(AbstractContextManager["Spool"]):
         return Spool(self._budget, self._spill_dir)
 
     def __exit__(self, *_: object) -> None:
-        # The mapping itself goes with its last view, which a traceback may hold for a while.
-        self._arena.madvise(mmap.MADV_DONTNEED)
         self._budget.give_back(self._memory_bytes)
+        self._budget.return_arena(self._arena)
         if self._file:
             self._file.close()

@@ -13,8 +13,8 @@ KEEPALIVE_S = 10
 _PING_TIMEOUT_S = 90
 """A ping waits behind all the data that is queued, and a slow network may take long over that."""
 HEARTBEAT_S = 1.0
-SILENCE_S = 10.0
-"""A worker or coordinator that has missed its heartbeats for this long counts as gone."""
+SILENCE_S = 15.0
+"""A worker that has missed its heartbeats for this long counts as gone."""
 HANDLER_ERROR = "hetcdc-error"
 """Trailing metadata that tells a service's own errors from those of the connection."""
 

@@ -5,7 +5,9 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from hetcdc.errors import HetcdcError
+import grpc
+
+from hetcdc.errors import HetcdcError, Unreachable
 from hetcdc.rpc import HEARTBEAT_S, SILENCE_S
 from hetcdc.rpc.channels import COORDINATOR_CURE, Channels, calling
 from hetcdc.v1.coordinator_pb2 import AttachRequest, AttachResponse
@@ -26,26 +28,32 @@ async def stay_attached(
     retry_s, complaint = _FIRST_RETRY_S, ""
     while True:
         call = CoordinatorServiceStub(await channels.to(coordinator)).Attach()
-        request = introduce()
+        introduction, attached = introduce(), False
+        beating = asyncio.create_task(_beat(call, introduction))
         try:
             with calling(f"the coordinator at {coordinator}", COORDINATOR_CURE):
-                while True:
-                    async with asyncio.timeout(SILENCE_S):
-                        with suppress(asyncio.InvalidStateError):  # the read says why the call has ended
-                            await call.write(request)
-                        if not isinstance(response := await call.read(), AttachResponse):
-                            raise HetcdcError(f"the coordinator at {coordinator} has let this service go")
-                    if request.HasField("worker"):
-                        log.info("attached to the coordinator at %s as %s", coordinator, request.worker.name)
-                        welcomed(response)
-                        request, retry_s, complaint = AttachRequest(), _FIRST_RETRY_S, ""
-                    await asyncio.sleep(HEARTBEAT_S)
+                while isinstance(answer := await asyncio.wait_for(call.read(), 2 * SILENCE_S), AttachResponse):
+                    if not attached:
+                        log.info("attached to the coordinator at %s as %s", coordinator, introduction.worker.name)
+                        welcomed(answer)
+                        attached, retry_s, complaint = True, _FIRST_RETRY_S, ""
+            raise Unreachable(f"the coordinator at {coordinator} has let this service go")
         except (HetcdcError, TimeoutError) as error:
             cause = str(error) or f"the coordinator at {coordinator} does not answer"
             if cause != complaint:
                 log.warning("%s. Trying again", cause)
             complaint = cause
         finally:
+            beating.cancel()
             call.cancel()
         await asyncio.sleep(retry_s)
         retry_s = min(HEARTBEAT_S, 1.3 * retry_s)
+
+
+async def _beat(call: grpc.aio.StreamStreamCall[AttachRequest, AttachResponse], introduction: AttachRequest) -> None:
+    """It does not wait for answers: on a lossy network, each new heartbeat helps TCP to recover the last."""
+    with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader learns why
+        await call.write(introduction)
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            await call.write(AttachRequest())

@@ -38,6 +38,13 @@ def size_of(dataset: Dataset) -> int:
     return sum(split.length for split in dataset.splits)
 
 
+def copies_of(dataset: Dataset) -> float:
+    """How many replicas the average byte has."""
+    return (
+        sum(split.length * len(split.holders) for split in dataset.splits) / size if (size := size_of(dataset)) else 1
+    )
+
+
 def file_at(dataset: Dataset, position: int) -> str:
     ends = list(accumulate(file.size for file in dataset.files))
     return os.fsdecode(dataset.files[bisect_right(ends, position)].name)
