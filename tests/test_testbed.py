@@ -14,11 +14,16 @@ pytestmark = needs_testbed
 SIZE = 12_000_000
 
 
+def probe_until(cluster, limit):
+    """A probe measures time, and other tests may be using the processors."""
+    eventually(lambda: cluster.json("probe")["limit"] == limit)
+
+
 @pytest.fixture(scope="module")
 def shared_medium():
     with start_cluster([{}] * 5, "shared", 100e6, multicast=True, relay=True) as running:
         remote = Remote(running)
-        remote.ok("probe")
+        probe_until(remote, "shared medium")
         yield remote
 
 
@@ -120,7 +125,7 @@ def test_thin_uplinks_use_the_relay_and_outlive_it():
     with start_cluster([{}] * 5, "thin-uplink", 50e6, relay=True) as running:
         cluster = Remote(running)
         cluster.ok("put", "in", url("in"), "--replication", 2)
-        assert cluster.json("probe", "--cached")["limit"] == "uplinks"
+        probe_until(cluster, "uplinks")
         assert "--multicast-interface" in cluster.refused("sort", "dataset:in", "-o", "x", "--transport", "multicast")
         before = running.network.traffic()["w1"].sent_bytes
         report = cluster.report("sort", "dataset:in", "-o", url("out"))

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from hetcdc.addresses import is_unix, split_address
-from hetcdc.planning.costs import is_bound_by_processors
+from hetcdc.planning.costs import is_bound_by_processors, is_clear
 from hetcdc.sizes import MIB
 from hetcdc.v1.job_pb2 import Findings
 from hetcdc.v1.storage_pb2 import Route
@@ -96,16 +96,19 @@ class _Probe:
         fan_out = min(3, count - 1)
         following = [[workers[(index + step + 1) % count] for step in range(fan_out)] for index in range(count)]
         ring = [(member, peers[:1]) for member, peers in zip(workers, following, strict=True)]
-        rates = [response.bytes_per_second for response in await self._step(ring, None, _STEP_S, _STEP_BYTES // 2)]
-        typical = rates.index(statistics.median_low(rates))
-        if is_bound_by_processors(found, count * rates[typical]):
-            return found
-        alone = await self._rate([ring[typical]])
-        others = [member for member in workers if member is not workers[typical]][:_MAX_SENDERS]
-        incoming = await self._rate([(member, [workers[typical]]) for member in others])
-        found.send_rate = max(alone, rates[typical])
-        found.receive_rate = max(incoming, found.send_rate)
-        found.total_rate = max(min(sum(rates), count * found.send_rate), found.receive_rate)
+        for seconds in (_STEP_S, 3 * _STEP_S):
+            rates = [answer.bytes_per_second for answer in await self._step(ring, None, seconds, _STEP_BYTES // 2)]
+            typical = rates.index(statistics.median_low(rates))
+            if is_bound_by_processors(found, count * rates[typical]):
+                return found
+            alone = await self._rate([ring[typical]], seconds=seconds)
+            others = [member for member in workers if member is not workers[typical]][:_MAX_SENDERS]
+            incoming = await self._rate([(member, [workers[typical]]) for member in others], seconds=seconds)
+            found.send_rate = max(alone, rates[typical])
+            found.receive_rate = max(incoming, found.send_rate)
+            found.total_rate = max(min(sum(rates), count * found.send_rate), found.receive_rate)
+            if is_clear(found):
+                break
         if (relay := self._membership.relay()) and fan_out > 1:
             route = Route(transport="relay", relay=relay.peer)
             found.relay_rate = await self._rate(zip(workers, following, strict=True), route)

@@ -138,6 +138,11 @@ def is_bound_by_processors(findings: Findings, rate: float) -> bool:
     return rate > max(_ABOVE_GIGABIT, 0.12 * findings.compute_rate / _DELIVER["direct"])
 
 
+def is_clear(findings: Findings) -> bool:
+    """Busy processors make the steps with many senders look slow, and so make separate links look shared."""
+    return limit_of(findings) != "shared medium" or 0.75 < findings.total_rate / findings.send_rate < 1.33
+
+
 def limit_of(findings: Findings) -> str:
     """What holds a plain shuffle back."""
     if is_bound_by_processors(findings, findings.total_rate):
