@@ -2,228 +2,238 @@
 
 import asyncio
 import os
+import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from itertools import groupby
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from itertools import count, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hetcdc import __version__
 from hetcdc.credentials import Credentials
 from hetcdc.embedded import Embedded
-from hetcdc.engine.compression import sample_ratio
-from hetcdc.errors import Aborted, BadInput, Unreachable
-from hetcdc.files.listing import list_files
+from hetcdc.errors import Aborted, BadInput, DataLoss, Unreachable, root_cause
+from hetcdc.failures import error_of
+from hetcdc.files.listing import Listing, list_files
 from hetcdc.files.locations import ClientPath, DatasetName, Location, Scratch, SharedPath, parse_location
-from hetcdc.files.outputs import OutputFolder, refuse_replacing, write_marker
-from hetcdc.files.reading import FileSet
-from hetcdc.files.writing import FileWriter
-from hetcdc.progress import Show, counter
-from hetcdc.rpc.channels import CALL_TIMEOUT_S, COORDINATOR_CURE, Channels, calling, error_of
-from hetcdc.sizes import MIB
-from hetcdc.sources import Source
+from hetcdc.files.outputs import OutputFolder, refuse_replacing
+from hetcdc.progress import Show
+from hetcdc.remote import LONG_S, Remote
+from hetcdc.rpc.channels import CALL_TIMEOUT_S, Channels
+from hetcdc.transfers import Transfers
 from hetcdc.transport.multicast.sockets import Interface
-from hetcdc.transport.replicas import copies_of, download, holders_of, size_of, upload
 from hetcdc.transport.routes import Outlets
 from hetcdc.v1 import coordinator_pb2 as messages
-from hetcdc.v1.coordinator_pb2_grpc import CoordinatorServiceStub
-from hetcdc.v1.job_pb2 import JobSpec, PlacementOptions, Report, Seconds, WorkerReport
-from hetcdc.v1.storage_pb2 import Dataset
-from hetcdc.v1.worker_pb2 import PushRequest, Upload
+from hetcdc.v1.job_pb2 import Job, JobSpec, Report
+from hetcdc.v1.storage_pb2 import Dataset, Dialect
 
-if TYPE_CHECKING:
-    from hetcdc.v1.coordinator_pb2_grpc import CoordinatorServiceAsyncStub
-
-_CONNECT_TIMEOUT_S = 5
 _START_TIMEOUT_S = 300
-_WINDOW_BYTES = 32 * MIB
+_RECONNECT_S = 300
+_UPLOADS = 4
+"""How often a job's own files are sent before the cluster's losses are taken as final."""
 
 
 class Client:
-    """Made by `connect` or `attach`. Whatever it leaves unfinished is removed when it ends."""
+    """Made by `connect` or `attach`. Whatever a call leaves unfinished is removed when it ends."""
 
-    def __init__(
-        self, coordinator: CoordinatorServiceAsyncStub, outlets: Outlets, lease: str, show: Show, shares_disk: bool
-    ) -> None:
-        self._coordinator = coordinator
-        self._outlets = outlets
-        self._lease = lease
+    def __init__(self, remote: Remote, outlets: Outlets, show: Show, embedded: bool) -> None:
+        self._remote = remote
+        self._transfers = Transfers(remote, outlets, show)
         self._show = show
-        self._shares_disk = shares_disk
+        self._embedded = embedded
 
     async def status(self, min_workers: int = 0, timeout_s: float = CALL_TIMEOUT_S) -> messages.GetStatusResponse:
-        return await self._coordinator.GetStatus(messages.GetStatusRequest(min_workers=min_workers), timeout=timeout_s)
+        async with self._remote.calls() as coordinator:
+            request = messages.GetStatusRequest(min_workers=min_workers)
+            return await coordinator.GetStatus(request, timeout=timeout_s, wait_for_ready=self._embedded)
 
     async def probe(self, cached: bool) -> messages.ProbeNetworkResponse:
-        return await self._coordinator.ProbeNetwork(messages.ProbeNetworkRequest(cached=cached))
+        async with self._remote.calls() as coordinator:
+            return await coordinator.ProbeNetwork(messages.ProbeNetworkRequest(cached=cached), timeout=600)
 
     async def datasets(self) -> Sequence[messages.DatasetSummary]:
-        return (await self._coordinator.ListDatasets(messages.ListDatasetsRequest(), timeout=CALL_TIMEOUT_S)).datasets
+        async with self._remote.calls() as coordinator:
+            return (await coordinator.ListDatasets(messages.ListDatasetsRequest(), timeout=CALL_TIMEOUT_S)).datasets
 
-    async def remove(self, dataset: DatasetName) -> None:
-        await self._coordinator.RemoveDataset(
-            messages.RemoveDatasetRequest(name=dataset.name), timeout=2 * CALL_TIMEOUT_S
-        )
+    async def remove(self, pattern: DatasetName) -> Sequence[str]:
+        async with self._remote.calls() as coordinator:
+            return (
+                await coordinator.RemoveDataset(messages.RemoveDatasetRequest(name=pattern.name), timeout=LONG_S)
+            ).names
 
-    async def put(
-        self,
-        dataset: DatasetName,
-        inputs: Sequence[Location],
-        format_name: str,
-        options: PlacementOptions,
-        overwrite: bool,
-        transport: str = "auto",
-    ) -> Report:
-        if all(isinstance(location, SharedPath) for location in inputs):
-            started = time.monotonic()
-            request = messages.ImportDatasetRequest(
-                name=dataset.name, inputs=map(str, inputs), format=format_name, options=options, overwrite=overwrite
-            )
-            imported = await self._coordinator.ImportDataset(request)
-            return _store_report(imported.dataset, "direct", imported.probe_bytes, started, started)
+    async def rebalance(self, patterns: Sequence[str]) -> messages.RebalanceResponse:
+        async with self._remote.calls() as coordinator:
+            return await coordinator.Rebalance(messages.RebalanceRequest(names=patterns), timeout=LONG_S)
+
+    async def drain(self, worker: str) -> messages.DrainWorkerResponse:
+        async with self._remote.calls() as coordinator:
+            return await coordinator.DrainWorker(messages.DrainWorkerRequest(worker=worker), timeout=LONG_S)
+
+    async def jobs(self) -> Sequence[Job]:
+        async with self._remote.calls() as coordinator:
+            return (await coordinator.ListJobs(messages.ListJobsRequest(), timeout=CALL_TIMEOUT_S)).jobs
+
+    async def cancel(self, job: str) -> Job:
+        async with self._remote.calls() as coordinator:
+            return (await coordinator.CancelJob(messages.CancelJobRequest(job=job), timeout=LONG_S)).job
+
+    async def generate(self, request: messages.GenerateDatasetRequest) -> Report:
+        async with self._remote.calls() as coordinator:
+            return (await coordinator.GenerateDataset(request, timeout=LONG_S)).report
+
+    async def put(self, inputs: Sequence[Location], request: messages.ImportDatasetRequest) -> Report:
+        """`request` has the options; its inputs are filled in here."""
         paths = [location.path for location in inputs if isinstance(location, ClientPath)]
+        if not paths and not any(isinstance(location, DatasetName) for location in inputs):
+            request.inputs.extend(map(str, inputs))
+            async with self._remote.calls() as coordinator:
+                return (await coordinator.ImportDataset(request, timeout=LONG_S)).report
         if len(paths) < len(inputs):
-            raise BadInput("put takes either paths on this machine or file:// URLs; `hetcdc get` a dataset first")
-        files, record_format = list_files(paths, format_name)
+            raise BadInput("put takes either paths on this machine or URLs; `hetcdc get` a dataset first")
+        listing = list_files(paths, request.dialect)
         placing = messages.PlaceDatasetRequest(
-            name=dataset.name,
-            format=record_format.name,
-            files=files,
-            options=options,
-            overwrite=overwrite,
-            transport=transport,
+            name=request.name, options=request.options, overwrite=request.overwrite, transport=request.transport
         )
-        return (await self.store(placing, FileSet(files)))[1]
-
-    async def store(self, request: messages.PlaceDatasetRequest, source: Source) -> tuple[Dataset, Report]:
-        """Place a dataset, and stream its bytes straight to the holders."""
-        started, request.lease = time.monotonic(), self._lease
-        request.can_multicast = bool(self._outlets.interface)
-        if request.transport == "multicast" and request.name and not request.can_multicast:
-            raise BadInput("to put over multicast, pass --multicast-interface NAME")
-        request.compression_ratio = sample_ratio(source, sum(file.size for file in request.files))
-        placed = await self._coordinator.PlaceDataset(request)
-        dataset, planned = placed.dataset, time.monotonic()
-        destination = PushRequest(upload=Upload(dataset_id=dataset.id, durable=bool(dataset.name)))
-        async with self._outlets.open(
-            placed.route, dataset.slots, holders_of(dataset.splits), destination, _WINDOW_BYTES
-        ) as transport:
-            await upload(dataset.splits, source, transport, advance=counter(self._show, "store", size_of(dataset)))
-        if isinstance(source, FileSet):
-            source.verify()
-        await self._coordinator.CommitDataset(
-            messages.CommitDatasetRequest(dataset_id=dataset.id), timeout=2 * CALL_TIMEOUT_S
-        )
-        return dataset, _store_report(
-            dataset, placed.route.transport, transport.wire_bytes + placed.probe_bytes, started, planned
-        )
+        async with self._remote.lease() as lease:
+            return (await self._transfers.store(lease, listing, placing))[1]
 
     async def get(self, location: Location, folder: Path) -> Dataset:
         with OutputFolder(folder, replaceable=lambda _: ()) as output:
-            dataset, _ = await self._fetch(location, output)
-        return dataset
+            async with self._remote.lease() as lease:
+                return (await self._transfers.fetch(lease, location, output))[0]
 
-    async def sort(self, inputs: Sequence[Location], output: Location, spec: JobSpec) -> Report:
+    async def submit(self, inputs: Sequence[Location], output: Location, spec: JobSpec, key: str = "") -> str:
+        """Start a job that outlives this client, and return its id."""
+        if self._embedded or any(isinstance(location, ClientPath) for location in (*inputs, output)):
+            raise BadInput("a detached job needs a running cluster, and datasets or URLs as its input and output")
+        return await self._submit(_with(spec, inputs, output), key, lease="")
+
+    async def wait(self, job_id: str, owned: bool = False) -> Job:
+        """Follow a job to its success, through restarts of the coordinator. An `owned` job ends with this call."""
+        lost_at = None
+        while True:
+            try:
+                async with AsyncExitStack() as stack:
+                    lease = await stack.enter_async_context(self._remote.lease()) if owned and lost_at else ""
+                    job = await self._watch(job_id, lease)
+                break
+            except Unreachable:
+                lost_at = self._remote.answered_at or time.monotonic()
+                if self._embedded or not self._remote.answered_at or time.monotonic() > lost_at + _RECONNECT_S:
+                    raise
+                await asyncio.sleep(0.2)
+        if job.state == "failed":
+            raise error_of(job.failure)
+        if job.state == "cancelled":
+            raise Aborted(f"job {job_id} was cancelled")
+        return job
+
+    async def run(self, inputs: Sequence[Location], output: Location, spec: JobSpec, key: str = "") -> Report:
         """`spec` has the job's options; its inputs and output are filled in here."""
         started = time.monotonic()
-        if self._shares_disk:  # then there is nothing to upload or to fetch
+        if self._embedded:  # then there is nothing to upload or to fetch
             inputs, output = [_as_shared(location) for location in inputs], _as_shared(output)
-        runs = [list(run) for _, run in groupby(inputs, lambda location: isinstance(location, ClientPath))]
-        listings = [
-            list_files(paths, spec.format)
-            if (paths := [one.path for one in run if isinstance(one, ClientPath)])
-            else None
-            for run in runs
-        ]
-        job = JobSpec(output=str(Scratch() if isinstance(output, ClientPath) else output))
-        job.MergeFrom(spec)
-        async with AsyncExitStack() as stack:
+        if key and isinstance(output, ClientPath):
+            raise BadInput("an idempotency key needs a dataset or a URL as the output")
+        dialect = Dialect(format=spec.format, encoding=spec.encoding, delimiter=spec.delimiter)
+        sources: list[Location | Listing] = []
+        for local, same in groupby(inputs, lambda location: isinstance(location, ClientPath)):
+            run = list(same)
+            sources += [list_files(list(map(str, run)), dialect)] if local else run
+        read = [file.origin.path for source in sources if isinstance(source, Listing) for file in source.files]
+        with ExitStack() as stack:
             folder = None
-            read = [file.origin.path for listing in listings if listing for file in listing.files]
             if isinstance(output, ClientPath):
-                read += [os.fsencode(location.path) for location in inputs if isinstance(location, SharedPath)]
-                folder = stack.enter_context(OutputFolder(Path(output.path), spec.overwrite, read))
+                shared = [os.fsencode(location.path) for location in inputs if isinstance(location, SharedPath)]
+                folder = stack.enter_context(OutputFolder(Path(output.path), spec.overwrite, read + shared))
             elif isinstance(output, SharedPath):
                 refuse_replacing(Path(output.path), read)
+            if folder or read:
+                await self._transfers.require_reachable((await self.status()).workers)
+            for attempt in count(1):
+                try:
+                    report = await self._try(sources, folder or output, spec, key)
+                    break
+                except Exception as error:  # what was lost may be only the copy of this machine's files
+                    lost = isinstance(root_cause(error), Unreachable | DataLoss) and (folder or read)
+                    if not lost or attempt == _UPLOADS:
+                        raise
+                    await asyncio.sleep(0.5 * attempt)
+                    await self._remote.wait_until_back(_RECONNECT_S)
+        report.incidents.extend(["started again from this machine's files"] * (attempt > 1))
+        report.seconds.total = time.monotonic() - started
+        return report
 
-            stores = []
-            for run, listing in zip(runs, listings, strict=True):
-                if listing:
+    async def _try(
+        self, sources: Sequence[Location | Listing], output: Location | OutputFolder, spec: JobSpec, key: str
+    ) -> Report:
+        async with self._remote.lease() as lease:
+            inputs, stores = list[Location](), []
+            for source in sources:
+                if isinstance(source, Listing):
                     placing = messages.PlaceDatasetRequest(
-                        format=listing.format.name,
-                        files=listing.files,
-                        options=spec.input_placement,
-                        job=spec,
-                        transport=spec.transport,
+                        options=spec.input_placement, job=spec, transport=spec.transport
                     )
-                    dataset, stored = await self.store(placing, FileSet(listing.files))
+                    placing.job.ClearField("files")
+                    dataset, stored = await self._transfers.store(lease, source, placing)
+                    source = Scratch(dataset.id)
                     stores.append(stored)
-                job.inputs.extend([str(Scratch(dataset.id))] if listing else map(str, run))
-
-            result, report = await self._run(job)
-            if folder:
+                inputs.append(source)
+            whole = _with(spec, inputs, Scratch() if isinstance(output, OutputFolder) else output)
+            job = await self.wait(await self._submit(whole, key, lease), owned=True)
+            report = job.report
+            if isinstance(output, OutputFolder):
                 fetching = time.monotonic()
-                _, wire_bytes = await self._fetch(result, folder)
-                report.output_wire_bytes += wire_bytes
+                report.output_wire_bytes += (await self._transfers.fetch(lease, parse_location(job.output), output))[1]
                 report.seconds.output += time.monotonic() - fetching
         for stored in stores:
             report.store_wire_bytes += stored.store_wire_bytes
             report.seconds.plan += stored.seconds.plan
             report.seconds.store += stored.seconds.store
-        report.seconds.total = time.monotonic() - started
         return report
 
-    async def _run(self, spec: JobSpec) -> tuple[Location, Report]:
-        request = messages.SubmitJobRequest(spec=spec, lease=self._lease)
-        job_id = (await self._coordinator.SubmitJob(request, timeout=CALL_TIMEOUT_S)).job
-        async for update in self._coordinator.WatchJob(messages.WatchJobRequest(job=job_id)):
-            for progress in update.job.progress:
-                self._show(progress.stage, progress.done_bytes, progress.total_bytes)
-            if update.job.state == "succeeded":
-                return parse_location(update.job.output), update.job.report
-            if update.job.state == "failed":
-                raise error_of(update.job.failure)
-        raise Aborted(f"job {job_id} was cancelled, or the coordinator is stopping")
+    async def _submit(self, spec: JobSpec, key: str, lease: str) -> str:
+        """If the answer is lost, the key keeps a second try from making a second job."""
+        request = messages.SubmitJobRequest(spec=spec, lease=lease, idempotency_key=key or secrets.token_hex(16))
 
-    async def _fetch(self, location: Location, folder: OutputFolder) -> tuple[Dataset, int]:
-        request = messages.GetDatasetRequest(location=str(location), lease=self._lease)
-        dataset = (await self._coordinator.GetDataset(request, timeout=CALL_TIMEOUT_S)).dataset
-        writer, advance = FileWriter(folder.staging, dataset.files), counter(self._show, "fetch", size_of(dataset))
+        async def submit() -> str:
+            async with self._remote.calls() as coordinator:
+                return (await coordinator.SubmitJob(request, timeout=600)).job
 
-        def write(position: int, data: memoryview) -> None:
-            writer.write(position, data)
-            advance(len(data))
+        try:
+            return await submit()
+        except Unreachable:
+            if self._embedded or not self._remote.answered_at:
+                raise
+        await self._remote.wait_until_back(_RECONNECT_S)
+        if not any(text.startswith("scratch:") for text in (*spec.inputs, spec.output)):
+            request.lease = ""  # it has ended with the connection
+        return await submit()
 
-        wire_bytes = await download(dataset, self._outlets.channels, write)
-        if dataset.job_output:
-            write_marker(folder.staging, dataset.format, len(dataset.files))
-        folder.commit()
-        return dataset, wire_bytes
+    async def _watch(self, job_id: str, lease: str) -> Job:
+        async with self._remote.calls() as coordinator:
+            call, answered = coordinator.WatchJob(messages.WatchJobRequest(job=job_id, lease=lease)), False
+            try:
+                async for update in call:
+                    answered = True
+                    for progress in update.job.progress:
+                        self._show(progress.stage, progress.done_bytes, progress.total_bytes)
+                    if update.job.state not in ("queued", "running"):
+                        return update.job
+            finally:
+                call.cancel()
+                if answered:
+                    self._remote.answered_at = time.monotonic()
+        raise Unreachable("the coordinator is stopping")
+
+
+def _with(options: JobSpec, inputs: Sequence[Location], output: Location) -> JobSpec:
+    spec = JobSpec(inputs=map(str, inputs), output=str(output))
+    spec.MergeFrom(options)
+    return spec
 
 
 def _as_shared(location: Location) -> Location:
     return SharedPath(str(Path(location.path).absolute())) if isinstance(location, ClientPath) else location
-
-
-def _store_report(dataset: Dataset, transport: str, wire_bytes: int, started: float, planned: float) -> Report:
-    size, now = size_of(dataset), time.monotonic()
-    held = [
-        sum(split.length for split in dataset.splits if slot in split.holders) for slot in range(len(dataset.slots))
-    ]
-    return Report(
-        transport=transport,
-        input_bytes=size,
-        store_wire_bytes=wire_bytes,
-        seconds=Seconds(total=now - started, plan=planned - started, store=now - planned),
-        workers=len(dataset.slots),
-        replication=round(copies_of(dataset), 3),
-        placement=dataset.placement,
-        version=__version__,
-        per_worker=[
-            WorkerReport(name=slot.name, stored_bytes=stored) for slot, stored in zip(dataset.slots, held, strict=True)
-        ],
-    )
 
 
 @asynccontextmanager
@@ -231,28 +241,19 @@ async def connect(
     address: str,
     credentials: Credentials | None,
     show: Show = lambda *_: None,
-    shares_disk: bool = False,
+    embedded: bool = False,
     multicast_interface: str | None = None,
 ) -> AsyncIterator[Client]:
     async with Channels(credentials) as channels, AsyncExitStack() as stack:
         interface = stack.enter_context(Interface(multicast_interface)) if multicast_interface else None
-        coordinator = CoordinatorServiceStub(await channels.to(address))
-        lease = coordinator.HoldLease(messages.HoldLeaseRequest(), wait_for_ready=shares_disk)
-        with calling(f"the coordinator at {address}", COORDINATOR_CURE):
-            try:
-                granted = await asyncio.wait_for(
-                    anext(aiter(lease)), _START_TIMEOUT_S if shares_disk else _CONNECT_TIMEOUT_S
-                )
-            except TimeoutError:
-                raise Unreachable(f"the coordinator at {address} does not answer; {COORDINATOR_CURE}") from None
-            yield Client(coordinator, Outlets(channels, interface), granted.lease, show, shares_disk)
+        yield Client(Remote(address, channels), Outlets(channels, interface), show, embedded)
 
 
 @asynccontextmanager
 async def attach(cluster: Embedded, show: Show = lambda *_: None) -> AsyncIterator[Client]:
     """A client of an embedded cluster, once all its workers are up."""
     cluster.wait_until_listening()
-    async with connect(cluster.address, None, show, shares_disk=True) as client:
+    async with connect(cluster.address, None, show, embedded=True) as client:
         joined = asyncio.ensure_future(client.status(cluster.workers, _START_TIMEOUT_S))
         try:
             while not joined.done():

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -9,6 +11,8 @@ class HetcdcError(Exception):
     """The message names the cause and, where there is one, the cure."""
 
     code: ClassVar[str] = "INTERNAL"
+    peer: str | None = None
+    """The id of the worker that bytes were being sent to, if that is what failed."""
 
     def __str__(self) -> str:
         # A file name that is not UTF-8 must still fit a protobuf string.
@@ -17,6 +21,14 @@ class HetcdcError(Exception):
 
 class BadInput(HetcdcError):
     code = "INVALID_ARGUMENT"
+
+
+class BadRecord(BadInput):
+    """The cause is on this line, counted from this position of a job's input."""
+
+    def __init__(self, message: str, position: int, line: int) -> None:
+        super().__init__(message)
+        self.position, self.line = position, line
 
 
 class NotFound(HetcdcError):
@@ -49,12 +61,24 @@ class Unreachable(HetcdcError):
     code = "UNAVAILABLE"
 
 
+class Denied(HetcdcError):
+    code = "PERMISSION_DENIED"
+
+
 _KINDS = {kind.code: kind for kind in HetcdcError.__subclasses__()}
 _OS_KINDS: dict[int | None, type[HetcdcError]] = {errno.ENOENT: NotFound, errno.ENOSPC: NoRoom, errno.EDQUOT: NoRoom}
 
 
 def from_code(code: str, message: str) -> HetcdcError:
     return _KINDS.get(code, HetcdcError)(message)
+
+
+@contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BadState(f"{feature} needs the package {error.name}; install hetcdc with its `{extra}` extra") from None
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -19,10 +19,6 @@ from hetcdc.v1.job_pb2 import Plugin
 TIME_LIMIT_S = 600
 
 
-def is_plugin(text: str) -> bool:
-    return ".py" in text or ":" in text
-
-
 def read_plugin(text: str) -> Plugin:
     path, _, function = text.rpartition(":")
     if not path or not function.isidentifier():

@@ -37,7 +37,7 @@ class Processes(AbstractContextManager["Processes"]):
         ]
         with self.log_of(label).open("ab") as log:
             self.running[label] = subprocess.Popen(
-                [*prefix, sys.executable, "-P", "-m", module, "--lifeline", *arguments],
+                [*prefix, sys.executable, "-P", "-m", module, "--lifeline", "--log-format=text", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=self._janitor.stdin,
                 stderr=log,

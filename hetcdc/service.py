@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import logging
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ from cyclopts import Parameter, config
 from hetcdc.addresses import is_unix, split_address
 from hetcdc.commands import SecurityOptions, make_app, run_app, run_until_signalled
 from hetcdc.errors import BadState
+from hetcdc.logs import start_logging
 
 
 @Parameter(name="*")
@@ -26,6 +26,10 @@ class ServiceOptions(SecurityOptions):
     """The address to serve gRPC on, as HOST:PORT."""
     metrics: str | None = None
     """Serve Prometheus metrics on this HOST:PORT."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
+    log_format: Literal["json", "text"] | None = None
+    """The default is text on a terminal, and one JSON object on each line elsewhere."""
     lifeline: Annotated[bool, Parameter(show=False)] = False
     """Stop when standard input ends. An embedded cluster's services die with their client this way."""
 
@@ -112,12 +116,12 @@ def run_service[Options: ServiceOptions](name: str, serve: Callable[[Options], A
         os._exit(0)  # all is cleaned up, and a solver's thread is not worth waiting for
 
     def command(options: Options) -> None:
+        start_logging(
+            options.log_level, options.log_format == "json" if options.log_format else not sys.stderr.isatty()
+        )
         run_until_signalled(supervised(serve(options), options))
 
     command.__doc__, command.__annotations__ = serve.__doc__, serve.__annotations__
-    logging.basicConfig(
-        level=os.environ.get("HETCDC_LOG_LEVEL", "INFO").upper(), format="%(asctime)s %(levelname)s %(message)s"
-    )
     app = make_app(name)
     app.config = config.Env("HETCDC_", command=False)
     app.default(command)

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +31,9 @@ class Joined:
         self._offsets = offsets
         self._starts = [0, *accumulate(lengths)]
         self.size = self._starts[-1]
+
+    def runs(self) -> list[Extent]:
+        return [Extent(start, end - start) for start, end in pairwise(self._starts)]
 
     @classmethod
     def whole(cls, sources: Sequence[Source], sizes: Sequence[int]) -> Joined:
@@ -61,6 +64,18 @@ def new_buffer(size: int) -> memoryview:
     return np.empty(size, np.uint8).data
 
 
+class Buffer:
+    """Memory that is used again and again, since touching fresh pages can cost as much as the work itself."""
+
+    def __init__(self) -> None:
+        self._data = new_buffer(0)
+
+    def of(self, size: int) -> memoryview:
+        if size > len(self._data):
+            self._data = new_buffer(size + size // 4)
+        return self._data[:size]
+
+
 def read_extents(source: Source, extents: Sequence[Extent], into: memoryview | None = None) -> memoryview:
     size = sum(extent.length for extent in extents)
     out = new_buffer(size) if into is None else into[:size]
@@ -86,3 +101,17 @@ def merge_extents(extents: Iterable[Extent]) -> list[Extent]:
         elif extent.length:
             merged.append(extent)
     return merged
+
+
+def subtract_extents(extents: Iterable[Extent], taken: Iterable[Extent]) -> list[Extent]:
+    """In order. The extents of each argument must not overlap one another."""
+    holes, left = sorted(taken), []
+    for position, length in sorted(extents):
+        end = position + length
+        for index in range(bisect_right(holes, position, key=sum), len(holes)):
+            if holes[index].position >= end:
+                break
+            left.append(Extent(position, max(0, holes[index].position - position)))
+            position = sum(holes[index])
+        left.append(Extent(position, max(0, end - position)))
+    return merge_extents(left)

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetcdc import machine
+from hetcdc.engine.compression import sample_ratio
 from hetcdc.errors import BadInput
-from hetcdc.files.listing import MAX_FILES
+from hetcdc.files.finding import MAX_FILES
 from hetcdc.files.outputs import OutputFolder
 from hetcdc.files.writing import FileWriter
 from hetcdc.formats.tera import RECORD_BYTES
@@ -141,3 +142,7 @@ def generate(
             for written in pool.map(write, extents, buffersize=2 * machine.cores()):
                 advance(written)
         output.commit()
+
+
+def compression_ratio(values: Values) -> float:
+    return sample_ratio(TeraGen(values), 1000 * RECORD_BYTES)

@@ -1,24 +1,22 @@
 """Checking a sort's output, with none of the code that sorted it."""
 
-import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, InterpreterPoolExecutor, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from hetcdc import machine
-from hetcdc.checksums import sum_of_crc32s
-from hetcdc.errors import DataLoss
+from hetcdc.checksums import check_lines, check_tera
+from hetcdc.errors import BadInput, DataLoss
 from hetcdc.files.listing import Listing, list_files
 from hetcdc.files.outputs import read_marker
 from hetcdc.files.reading import FileSet
-from hetcdc.formats.tera import KEY_BYTES, RECORD_BYTES
+from hetcdc.formats.spans import Reader, Span
 from hetcdc.sources import Extent, read_extents
+from hetcdc.v1.storage_pb2 import Dialect
 
-_CHUNK_BYTES = 20_000 * RECORD_BYTES
+_CHUNK_BYTES = 2_000_000
 _PARALLEL_FROM_BYTES = 50_000_000
 
 
@@ -34,35 +32,40 @@ class Summary(NamedTuple):
 
 
 def summarise(listing: Listing, advance: Callable[[int], None] = lambda _: None) -> Summary:
-    files, first_unsorted = FileSet(listing.files), None
+    if listing.format not in ("tera", "lines"):
+        raise BadInput(f"validate checks tera and lines, and this is {listing.format}")
+    reader, is_tera = Reader(FileSet(listing.files), listing.files), listing.format == "tera"
+    spans: deque[Span] = deque()
 
     def chunks() -> Iterator[bytes]:
-        nonlocal first_unsorted
-        last_key = np.array([b""], f"S{KEY_BYTES}")
-        for extent in Extent(0, files.size).cut(_CHUNK_BYTES):
-            data = read_extents(files, [extent])
-            if first_unsorted is None:
-                keys = np.append(last_key, np.ndarray(len(data) // RECORD_BYTES, last_key.dtype, data, 0, RECORD_BYTES))
-                for row in np.flatnonzero(keys[1:] < keys[:-1])[:1]:
-                    first_unsorted = _locate(listing, extent.position + int(row) * RECORD_BYTES)
-                last_key = keys[-1:]
-            yield data.tobytes()
-            advance(extent.length)
+        for span in reader.spans(Extent(0, reader.size)):
+            parts = (read_extents(span.source, [part]).tobytes() for part in span.extent.cut(_CHUNK_BYTES))
+            for data in parts if is_tera else span.texts(_CHUNK_BYTES):
+                spans.append(span)
+                yield data
+            advance(span.extent.length)
 
+    records = checksum = in_file = 0
+    first_unsorted, last_key, last_span = None, b"", None
     # zlib holds the interpreter's lock for inputs this short, so only more interpreters use more cores.
     cores = min(8, machine.cores())
-    pool: Executor = InterpreterPoolExecutor(cores) if files.size > _PARALLEL_FROM_BYTES else ThreadPoolExecutor(1)
+    pool: Executor = InterpreterPoolExecutor(cores) if reader.size > _PARALLEL_FROM_BYTES else ThreadPoolExecutor(1)
     with pool:
-        checksum = sum(pool.map(partial(sum_of_crc32s, record_bytes=RECORD_BYTES), chunks(), buffersize=2 * cores))
-    return Summary(files.size // RECORD_BYTES, checksum, first_unsorted)
-
-
-def _locate(listing: Listing, position: int) -> str:
-    for file in listing.files:
-        if position < file.size:
-            break
-        position -= file.size
-    return f"record {position // RECORD_BYTES + 1} of {os.fsdecode(file.origin.path)}"
+        for count, total, row, first, last in pool.map(
+            check_tera if is_tera else check_lines, chunks(), buffersize=2 * cores
+        ):
+            span, row = spans.popleft(), 0 if first < last_key else row
+            in_file = in_file if span is last_span else 0
+            if row is not None and not first_unsorted:
+                first_unsorted = f"{'record' if is_tera else 'line'} {in_file + row + 1} of {span.path}"
+            records, checksum, in_file, last_key, last_span = (
+                records + count,
+                checksum + total,
+                in_file + count,
+                last,
+                span,
+            )
+    return Summary(records, checksum, first_unsorted)
 
 
 def list_output(path: str, format_name: str = "") -> Listing:
@@ -70,7 +73,7 @@ def list_output(path: str, format_name: str = "") -> Listing:
     for part in sorted(marker.parts) if marker else ():
         if not (Path(path) / part).exists():
             raise DataLoss(f"{path} lacks {part}, which its job wrote")
-    return list_files([path], format_name)
+    return list_files([path], Dialect(format=format_name))
 
 
 def require_valid(name: str, found: Summary, inputs: Sequence[str] = (), expected: Summary | None = None) -> None:

@@ -4,6 +4,7 @@ import random
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -38,7 +39,7 @@ def test_any_range_reads_back_and_a_flipped_bit_in_it_is_noticed(lengths, data):
 
 
 def test_a_newer_format_is_refused():
-    write_pack(path := Path("a.pack"), [b"x"])
-    path.write_bytes(path.read_bytes().replace(b"\1\0\0\0HETCDCPK", b"\2\0\0\0HETCDCPK"))
+    with mock.patch("hetcdc_worker.packs.VERSION", 2):
+        write_pack(path := Path("a.pack"), [b"x"])
     with pytest.raises(BadState, match="upgrade hetcdc"):
         Pack(path)

@@ -4,11 +4,11 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+from hetcdc.engine.blocks import Block
 from support import joined, local, naive_sort, parts, with_keys, write_files
 
 from hetcdc.cli.plan_summary import figures_of
 from hetcdc.engine import coding
-from hetcdc.engine.blocks import Block
 from hetcdc.engine.mapping import Partitioner, map_block
 from hetcdc.engine.memory import Budget
 from hetcdc.engine.segments import read_buckets

@@ -21,7 +21,7 @@ CHOICES = {
     "transport": ("auto", "direct", "relay", "multicast"),
     "compression": ("auto", "zstd", "none"),
 }
-_MIN_PROBED_BYTES = 2_000_000
+MIN_PROBED_BYTES = 2_000_000
 """A smaller job would take less time than the probe."""
 _ALWAYS_PROBED_BYTES = 200_000_000
 """Even with nothing to choose, a larger job gains from windows and rounds that suit the network."""
@@ -68,7 +68,7 @@ class Chooser:
         self.disturbing = prober.disturbed
 
     async def findings(self, size: float) -> Findings | None:
-        if size < _MIN_PROBED_BYTES or on_one_machine(self._workers):
+        if size < MIN_PROBED_BYTES or on_one_machine(self._workers):
             return self._prober.known(self._workers)
         try:
             probed = await self._prober.probe(self._workers)
@@ -149,6 +149,7 @@ class Chooser:
         candidates = range(least, int(min(_MAX_ONE_OFF_REPLICATION, count, room / max(1, size))) + 1)
         could_pay = (
             spec.scheme != "plain"
+            and spec.WhichOneof("program") in (None, "sort")  # the cost of a user's map is not known yet
             and len(candidates) > 1
             and (storing == "free" or self.transports(spec.transport) != ["direct"])
         )

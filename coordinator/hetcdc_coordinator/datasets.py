@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from hetcdc import planning
-from hetcdc.errors import Aborted, AlreadyExists, BadInput, HetcdcError, NotFound
+from hetcdc.errors import AlreadyExists, BadInput, HetcdcError, NotFound, Unreachable
 from hetcdc.files.locations import DatasetName, Location, Scratch
-from hetcdc.rpc.channels import CALL_TIMEOUT_S
-from hetcdc.transport.replicas import size_of
+from hetcdc.transport.replicas import extent_message, extents_of, size_of
 from hetcdc.v1.coordinator_pb2 import DatasetSummary
-from hetcdc.v1.storage_pb2 import Dataset, File, Split
+from hetcdc.v1.storage_pb2 import Dataset, Split
 from hetcdc.v1.worker_pb2 import DropDatasetRequest
 from hetcdc_coordinator.catalog import Catalog
-from hetcdc_coordinator.membership import Member, Membership
+from hetcdc_coordinator.membership import Member, Membership, deadline_for
 from hetcdc_coordinator.placing import Placement, placement_name, planning_worker
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,29 @@ class Datasets:
                 return self._entries[id].dataset
         raise NotFound(f"there is no {location}; `hetcdc ls` lists the datasets")
 
+    def expand(self, location: Location) -> Sequence[Location]:
+        """A name that a dataset has is just a name. Any other may be a glob."""
+        if isinstance(location, DatasetName) and location.name not in self._named:
+            return [DatasetName(name) for name in sorted(self._named) if fnmatchcase(name, location.name)] or [location]
+        return [location]
+
+    def made_by(self, location: DatasetName, job: str) -> bool:
+        return location.name in self._named and self._named[location.name].job == job
+
+    def named_ids(self) -> list[str]:
+        return [dataset.id for dataset in self._named.values()]
+
+    def named_with_id(self, dataset_id: str) -> Dataset | None:
+        entry = self._entries.get(dataset_id)
+        return entry.dataset if entry and self._named.get(entry.dataset.name) is entry.dataset else None
+
+    def workers_of(self, dataset_id: str) -> list[str]:
+        return list(self._entries[dataset_id].bytes_by_worker) if dataset_id in self._entries else []
+
+    def has_unnamed_on(self, worker_id: str) -> bool:
+        unnamed = (entry.dataset for id, entry in self._entries.items() if not self.named_with_id(id))
+        return any(extents_of(dataset, worker_id) for dataset in unnamed)
+
     def stored_bytes(self, worker_id: str) -> int:
         return sum(entry.bytes_by_worker[worker_id] for entry in self._entries.values())
 
@@ -84,22 +107,24 @@ class Datasets:
         dataset = Dataset(
             id=secrets.token_hex(8),
             name=name,
-            format=placement.record_format.name,
-            files=[File(name=file.name, size=file.size) for file in placement.files],
+            format=placement.format,
+            files=placement.files,
             slots=[member.peer for member in workers],
             splits=splits,
             placement=placement_name(placement.options),
             compression_ratio=placement.compression_ratio,
         )
-        self._catalog.begin(dataset)
+        for file in dataset.files if name else ():  # scratch data keeps its paths, for a job's messages
+            file.ClearField("origin")
+        self.suspect(dataset.id, [slot.id for slot in dataset.slots])
         self._entries[dataset.id] = _Entry(dataset)
-        await owner.enter_async_context(self.pinned(dataset))
+        await owner.enter_async_context(self.pinned(dataset.id))
         return dataset
 
     async def commit(self, dataset_id: str) -> None:
         entry = self._entries.get(dataset_id)
         if not entry:
-            raise Aborted("the upload's lease has ended; try again")
+            raise Unreachable("the upload's lease has ended; try again")
         dataset, replaced = entry.dataset, self._named.get(entry.dataset.name)
         if entry.committed:
             return
@@ -112,34 +137,75 @@ class Datasets:
             if member := self._membership.get(slot.id):
                 member.dataset_ids.add(dataset.id)
         if replaced:
-            await self._release(replaced)
+            await self._release(replaced.id)
 
-    async def remove(self, name: str) -> None:
-        dataset = self.find(DatasetName(name))
-        self._catalog.remove(dataset)
-        del self._named[name]
-        await self._release(dataset)
+    def suspect(self, dataset_id: str, worker_ids: Sequence[str]) -> None:
+        self._catalog.suspect(dataset_id, worker_ids)
+
+    def relocate(self, changed: Dataset) -> None:
+        if before := self.named_with_id(changed.id):
+            self._catalog.commit(changed, before)
+            entry = self._entries[changed.id]
+            self._named[changed.name], entry.dataset, entry.bytes_by_worker = (
+                changed,
+                changed,
+                _bytes_by_worker(changed),
+            )
+
+    async def remove(self, pattern: str) -> list[str]:
+        datasets = [self.find(location) for location in self.expand(DatasetName(pattern))]
+        for dataset in datasets:
+            self._catalog.remove(dataset)
+            del self._named[dataset.name]
+        for dataset in datasets:
+            await self._release(dataset.id)
+        return [dataset.name for dataset in datasets]
 
     @asynccontextmanager
-    async def pinned(self, dataset: Dataset) -> AsyncIterator[None]:
-        self._entries[dataset.id].pins += 1
+    async def pinned(self, dataset_id: str) -> AsyncIterator[None]:
+        self._entries[dataset_id].pins += 1
         try:
             yield
         finally:
-            self._entries[dataset.id].pins -= 1
-            await self._release(dataset)
+            self._entries[dataset_id].pins -= 1
+            await self._release(dataset_id)
 
-    async def collect(self, member: Member) -> None:
-        """Have a worker delete what is no longer in use. What fails now is tried when it next joins."""
-        try:
-            async with member.calls() as worker:
-                for dataset_id in self._catalog.garbage_on(member.info.id):
-                    if dataset_id not in self._entries:
-                        await worker.DropDataset(DropDatasetRequest(dataset_id=dataset_id), timeout=CALL_TIMEOUT_S)
-                        self._catalog.collected(dataset_id, member.info.id)
-                        member.dataset_ids.discard(dataset_id)
-        except HetcdcError as error:
-            log.warning("unused replicas remain: %s", error)
+    async def collect(self, member: Member, trim: bool = False) -> None:
+        """Have a worker delete removed datasets, and with `trim` what it has of others that it no longer holds."""
+        worker_id = member.info.id
+        for dataset_id in self._catalog.garbage_on(worker_id):
+            keep = []
+            if entry := self._entries.get(dataset_id):
+                # A spare replica is kept while a job may be reading it, or a repair could use it.
+                idle = trim and self.named_with_id(dataset_id) and not entry.pins
+                if not idle or self._summary(entry.dataset).under_replicated_bytes:
+                    continue
+                keep = extents_of(entry.dataset, worker_id)
+            request = DropDatasetRequest(dataset_id=dataset_id, keep=map(extent_message, keep))
+            try:
+                async with member.calls() as worker:
+                    await worker.DropDataset(request, timeout=deadline_for(sum(length for _, length in keep)))
+                if not keep or self.named_with_id(dataset_id):  # it may have been removed meanwhile
+                    self._catalog.collected(dataset_id, worker_id)
+            except HetcdcError as error:
+                log.debug("unused replicas remain: %s", error)
+                return
+            if not keep:
+                member.dataset_ids.discard(dataset_id)
+                member.damaged.pop(dataset_id, None)
+
+    def sound_holders(self, dataset: Dataset) -> list[list[Member]]:
+        """For each split, the live holders on which no damage is known."""
+        holders = self.holders(dataset)
+
+        def is_sound(member: Member, split: Split) -> bool:
+            damaged = member.damaged.get(dataset.id, ())
+            return not any(at < split.position + split.length and split.position < at + size for at, size in damaged)
+
+        return [
+            [member for slot in split.holders if (member := holders[slot]) and is_sound(member, split)]
+            for split in dataset.splits
+        ]
 
     def holders(self, dataset: Dataset) -> list[Member | None]:
         """The worker in each slot, if it is live and still has its replicas."""
@@ -157,8 +223,7 @@ class Datasets:
         return [self._summary(dataset) for _, dataset in sorted(self._named.items())]
 
     def _summary(self, dataset: Dataset) -> DatasetSummary:
-        holders = self.holders(dataset)
-        live = [[member.info for slot in split.holders if (member := holders[slot])] for split in dataset.splits]
+        live = [[member.info for member in holders] for holders in self.sound_holders(dataset)]
         return DatasetSummary(
             name=dataset.name,
             format=dataset.format,
@@ -168,6 +233,7 @@ class Datasets:
             stored_bytes=_bytes_by_worker(dataset).total(),
             least_replicas=min(map(len, live), default=0),
             least_zones=min((len({info.zone or info.id for info in infos}) for infos in live), default=0),
+            unavailable_bytes=sum(split.length for split, infos in zip(dataset.splits, live, strict=True) if not infos),
             under_replicated_bytes=sum(
                 split.length
                 for split, infos in zip(dataset.splits, live, strict=True)
@@ -175,9 +241,9 @@ class Datasets:
             ),
         )
 
-    async def _release(self, dataset: Dataset) -> None:
-        if not self._entries[dataset.id].pins and self._named.get(dataset.name) is not dataset:
-            del self._entries[dataset.id]
+    async def _release(self, dataset_id: str) -> None:
+        if (entry := self._entries.get(dataset_id)) and not entry.pins and not self.named_with_id(dataset_id):
+            del self._entries[dataset_id]
             await asyncio.gather(*map(self.collect, self._membership.live()))
 
 

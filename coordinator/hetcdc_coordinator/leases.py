@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
-from hetcdc.errors import Aborted
+from hetcdc.errors import Unreachable
 
 
 class Lease:
@@ -23,7 +23,7 @@ class Leases:
 
     def find(self, lease_id: str) -> Lease:
         if lease_id not in self._held:
-            raise Aborted("the lease has ended, or the coordinator has restarted; try again")
+            raise Unreachable("the lease has ended, or the coordinator has restarted; try again")
         return self._held[lease_id]
 
     async def hold(self, granted: Callable[[str], Awaitable[None]]) -> None:

@@ -26,7 +26,9 @@ def _planned_routes(workers: tuple[Worker, ...], batches: tuple[tuple[WorkerSet,
     return find_routes(cluster, cluster.demands(dict(batches)), Effort(), _GOOD_ENOUGH)
 
 
-def workload(cluster: Cluster, batches: Batches, compression_ratio: float, may_code: bool, nested: bool) -> Workload:
+def workload(
+    cluster: Cluster, batches: Batches, compression_ratio: float, growth: float, may_code: bool, nested: bool
+) -> Workload:
     size, demands = sum(batches.values()), cluster.demands(batches)
     uncoded = coded = sum(demands.values())
     if may_code:
@@ -35,7 +37,8 @@ def workload(cluster: Cluster, batches: Batches, compression_ratio: float, may_c
         batch * (1 - sum(cluster.shares[k] for k in members(held)) / held.bit_count())
         for held, batch in batches.items()
     )
-    return Workload(size, sum(cluster.stored(batches)) / size if size else 1, plain, uncoded, coded, compression_ratio)
+    copies = sum(cluster.stored(batches)) / size if size else 1
+    return Workload(size, copies, growth * plain, growth * uncoded, growth * coded, compression_ratio)
 
 
 class Shuffle:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cyclopts import App
 
-from hetcdc.cli import cluster, data, demo, jobs, network, plan
+from hetcdc.cli import cluster, data, demo, jobs, network, plan, upkeep
 from hetcdc.commands import make_app, run_app
 
 
@@ -14,6 +14,8 @@ def main() -> None:
         demo.demo,
         data.gen,
         jobs.sort,
+        jobs.run,
+        jobs.streaming,
         data.validate,
         plan.plan,
         cluster.put,
@@ -21,6 +23,11 @@ def main() -> None:
         cluster.ls,
         cluster.rm,
         cluster.status,
+        upkeep.jobs,
+        upkeep.wait,
+        upkeep.cancel,
+        upkeep.drain,
+        upkeep.rebalance,
         network.probe,
         network.testbed,
     )

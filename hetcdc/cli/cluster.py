@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hetcdc.cli.options import ClusterOptions, Json, PlacingOptions, TransferOptions
 from hetcdc.cli.tables import print_table
 from hetcdc.commands import run_until_signalled
 from hetcdc.files.locations import dataset_name, local_path, parse_location
+from hetcdc.options import ClusterOptions, Json, PlacingOptions, ReportFile, TransferOptions
 from hetcdc.sizes import format_size
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def put(
     /,
     *,
     transfer: TransferOptions = TransferOptions(),
+    report_file: ReportFile = None,
     placing: PlacingOptions = PlacingOptions(),
     cluster: ClusterOptions = ClusterOptions(),
 ) -> None:
@@ -44,21 +45,19 @@ def put(
     name
         The dataset's name. Jobs read it as dataset:NAME.
     inputs
-        Files, folders or globs, or file:///PATH on a disk that the workers share.
+        Files, folders or globs, or file://, s3:// or local:// URLs.
     """
     from hetcdc.cli import display
 
-    dataset, sources, options = (dataset_name(name), [parse_location(text) for text in inputs], placing.message())
-    display.require_writable(transfer.report)
+    dataset, sources = dataset_name(name), [parse_location(text) for text in inputs]
+    display.require_writable(report_file)
 
     async def store(client: Client) -> tuple[Report, list[DatasetSummary]]:
-        report = await client.put(
-            dataset, sources, transfer.format or "", options, transfer.overwrite, transfer.transport
-        )
+        report = await client.put(sources, transfer.request(name, placing))
         return report, [summary for summary in await client.datasets() if summary.name == dataset.name]
 
     report, summaries = with_client(cluster, store)
-    display.write_report(report, transfer.report)
+    display.write_report(report, report_file)
     print(f"Stored {format_size(report.input_bytes)} as {dataset} in {report.seconds.total:.2f} s")
     sent = f"{format_size(report.store_wire_bytes)} sent over {report.transport}"
     print(f"  replication {report.replication:g} on {report.workers} workers; {sent}")
@@ -125,13 +124,13 @@ def rm(names: list[str], /, *, cluster: ClusterOptions = ClusterOptions()) -> No
     Parameters
     ----------
     names
-        The datasets.
+        The datasets, or globs.
     """
 
     async def remove(client: Client) -> None:
-        for dataset in map(dataset_name, names):
-            await client.remove(dataset)
-            print(f"Removed {dataset}")
+        for pattern in map(dataset_name, names):
+            for name in await client.remove(pattern):
+                print(f"Removed dataset:{name}")
 
     with_client(cluster, remove)
 
@@ -154,7 +153,7 @@ def status(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions())
         ("worker", "address", "zone", "stored", "capacity", "memory", "cores", "share"),
         [
             (
-                w.name,
+                w.name + " (draining)" * w.draining,
                 w.address,
                 w.zone or "-",
                 *map(format_size, (w.stored_bytes, w.capacity_bytes, w.memory_bytes)),
@@ -165,6 +164,8 @@ def status(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions())
         ],
         left=3,
     )
+    for name in found.absent_workers:
+        print(f"{name}, which has local files, is absent")
     for relay in found.relays:
         print(f"a relay at {relay}")
     print(f"{len(found.workers)} live worker(s); {format_size(found.under_replicated_bytes)} under-replicated")

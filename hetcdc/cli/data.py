@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from hetcdc.cli.cluster import with_client
-from hetcdc.cli.options import ClusterOptions, PlacingOptions
 from hetcdc.commands import interrupt_on_signals
 from hetcdc.errors import BadInput
 from hetcdc.files.locations import DatasetName, local_path, parse_location
+from hetcdc.options import ClusterOptions, PlacingOptions
 from hetcdc.progress import counter
 from hetcdc.sizes import format_size, parse_size, parse_sizes
 
@@ -44,15 +44,20 @@ def gen(
     from hetcdc import teragen
     from hetcdc.cli import display
     from hetcdc.formats.tera import RECORD_BYTES
-    from hetcdc.v1.coordinator_pb2 import PlaceDatasetRequest
+    from hetcdc.v1.coordinator_pb2 import GenerateDatasetRequest
 
     target, files = parse_location(folder), teragen.plan_files(parse_size(size), parse_sizes(file_sizes))
     total = sum(file.size for file in files)
     if isinstance(target, DatasetName):
-        request = PlaceDatasetRequest(
-            name=target.name, format="tera", files=files, options=placing.message(), overwrite=overwrite
+        request = GenerateDatasetRequest(
+            name=target.name,
+            size=size,
+            file_sizes=file_sizes,
+            values=values,
+            options=placing.message(),
+            overwrite=overwrite,
         )
-        with_client(cluster, lambda client: client.store(request, teragen.TeraGen(values)))
+        with_client(cluster, lambda client: client.generate(request))
     elif placing != PlacingOptions():
         raise BadInput(f"{folder} is a folder; the placement options are for dataset:NAME")
     else:
@@ -77,12 +82,13 @@ def validate(
     folder
         The output: a folder, a file or dataset:NAME.
     format
-        The records' format: tera. The default is the one its job used, or the file extension's.
+        The records' format: tera or lines. The default is the one its job used, or the file extension's.
     against
         The input, whose records the output must have.
     """
     from hetcdc.cli import display
     from hetcdc.files.listing import Listing, list_files
+    from hetcdc.v1.storage_pb2 import Dialect
     from hetcdc.validation import Summary, list_output, require_valid, summarise
 
     def summary_of(stage: str, listing: Listing) -> Summary:
@@ -101,7 +107,7 @@ def validate(
     with tempfile.TemporaryDirectory(prefix="hetcdc-") as scratch:
         path, stored_format = fetched(folder)
         output = list_output(path, format or stored_format)
-        inputs = list_files([fetched(text)[0] for text in against], output.format.name) if against else None
+        inputs = list_files([fetched(text)[0] for text in against], Dialect(format=output.format)) if against else None
         found = summary_of("output", output)
         print(f"records: {found.records}\nchecksum: {found.checksum} ({found.checksum:#x})", flush=True)
         require_valid(folder, found)

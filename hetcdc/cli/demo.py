@@ -25,6 +25,7 @@ async def _demo() -> None:
     from hetcdc import teragen
     from hetcdc.client import attach
     from hetcdc.files.listing import list_files
+    from hetcdc.v1.coordinator_pb2 import ImportDatasetRequest
     from hetcdc.v1.job_pb2 import JobSpec, PlacementOptions
     from hetcdc.validation import list_output, require_valid, summarise
 
@@ -41,14 +42,17 @@ async def _demo() -> None:
         smallest, *_, largest = map(format_size, sorted(file.size for file in files))
         say(f"Generated {format_size(_SIZE)} in {len(files)} files of {smallest} to {largest}")
 
-        stored = await client.put(dataset, [ClientPath(source)], "", PlacementOptions(replication=_REPLICATION), False)
+        stored = await client.put(
+            [ClientPath(source)],
+            ImportDatasetRequest(name=dataset.name, options=PlacementOptions(replication=_REPLICATION)),
+        )
         held = ", ".join(format_size(worker.stored_bytes) for worker in stored.per_worker)
         say(f"Stored it {_REPLICATION} times, sending {format_size(stored.store_wire_bytes)}; the workers hold {held}")
 
         reports = {}
         for scheme in ("coded", "uncoded", "plain"):
             output = str(folder / scheme)
-            reports[scheme] = await client.sort([dataset], ClientPath(output), JobSpec(scheme=scheme))
+            reports[scheme] = await client.run([dataset], ClientPath(output), JobSpec(scheme=scheme))
             found = summarise(list_output(output))
             require_valid(scheme, found, ["the input"], expected)
             shutil.rmtree(output)

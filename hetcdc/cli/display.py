@@ -86,7 +86,7 @@ def write_report(report: Report, path: Path | None) -> None:
         path.write_text(json.dumps(document, indent=2) + "\n")
 
 
-def print_summary(report: Report, output: str) -> None:
+def print_summary(report: Report, verb: str, output: str) -> None:
     shuffle, seconds = report.shuffle, report.seconds
     stages = ("plan", "store", "map", "encode", "shuffle", "decode", "reduce", "output")
     lines = {
@@ -106,9 +106,16 @@ def print_summary(report: Report, output: str) -> None:
             f"{format_size(report.store_wire_bytes)} to store the input, "
             f"{format_size(report.output_wire_bytes)} to deliver the output"
         )
+    if report.uncoded_inputs:
+        lines["uncoded"] = (
+            f"the map is not repeatable, so these fell back to uncoded: {', '.join(report.uncoded_inputs)}"
+        )
+    if report.printed:
+        print(f"The job's code printed, last:\n{report.printed.rstrip()}", file=sys.stderr)
     print(
-        f"Sorted {report.counters['records']:,} records ({format_size(report.input_bytes)}) "
+        f"{verb} {report.output_records:,} records from {format_size(report.input_bytes)} "
         f"into {output} in {seconds.total:.2f} s"
     )
-    for label, text in lines.items():
+    counters = [("counter", f"{name}: {amount:,}") for name, amount in sorted(report.counters.items())]
+    for label, text in (*lines.items(), *(("incident", incident) for incident in report.incidents), *counters):
         print(f"  {label:<10}{text}")

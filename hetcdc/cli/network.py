@@ -11,10 +11,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from hetcdc.cli.cluster import with_client
-from hetcdc.cli.options import ClusterOptions, Json, require_range
 from hetcdc.cli.tables import print_table
 from hetcdc.commands import interrupt_on_signals
 from hetcdc.errors import BadInput
+from hetcdc.options import ClusterOptions, Json, require_range
 from hetcdc.sizes import format_rate, format_size, parse_rate
 
 _LIMITS = {

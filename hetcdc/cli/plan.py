@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from hetcdc.cli.options import Json, PlacingOptions, parse_numbers, require_range
 from hetcdc.errors import BadInput, NoRoom
 from hetcdc.files.locations import local_path, parse_location
+from hetcdc.options import Json, PlacingOptions, parse_numbers, require_range
 from hetcdc.sizes import parse_sizes
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _problem_for_files(
 ) -> Problem:
     """With the defaults of `put`, except that given capacities are used to the full."""
     from hetcdc.embedded import Shape
-    from hetcdc.files.listing import find_files
+    from hetcdc.files.finding import find_files
     from hetcdc.planning import File, Problem, Worker
     from hetcdc.planning.model import MAX_WORKERS
 

@@ -2,12 +2,14 @@
 
 from compression import zstd
 
-from hetcdc.sizes import KIB
+from hetcdc.engine.spool import Blob, Spool, chained
+from hetcdc.sizes import KIB, MIB
 from hetcdc.sources import Extent, Source, read_extents
 
 VERSION = zstd.zstd_version
 """Holders must produce the same bytes, which only the same version promises."""
 _LEVEL = 1
+_STEP_BYTES = MIB
 _SAMPLES, _SAMPLE_BYTES = 8, 32 * KIB
 
 
@@ -15,8 +17,17 @@ def compress(data: memoryview) -> memoryview:
     return memoryview(zstd.compress(data, _LEVEL))
 
 
-def decompress(data: memoryview) -> memoryview:
-    return memoryview(zstd.decompress(data))
+def decompress(segment: Blob, spool: Spool) -> Blob:
+    """A frame at a time, so a segment need not fit in memory."""
+    blobs, frame = [], zstd.ZstdDecompressor()
+    for offset, length in Extent(0, segment.size).cut(_STEP_BYTES):
+        data: bytes | memoryview = segment.view(offset, length)
+        while data:
+            blobs.append(spool.keep(memoryview(frame.decompress(data))))
+            data = frame.unused_data if frame.eof else b""
+            if frame.eof:
+                frame = zstd.ZstdDecompressor()
+    return chained(blobs)
 
 
 def sample_ratio(source: Source, size: int) -> float:

@@ -1,72 +1,102 @@
-"""The map step of a sort: scatter a block's records into one segment for each reducer."""
+"""Cutting a map's output into one segment for each lane."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64
 
-from hetcdc.engine.blocks import Block
-from hetcdc.engine.compression import compress
-from hetcdc.engine.segments import digest, index_of
-from hetcdc.engine.spool import Blob, MemoryBlob, Spool
-from hetcdc.formats import Boundaries, Mark
+from hetcdc.engine.compression import compress, decompress
+from hetcdc.engine.segments import index_of, pieces_in
+from hetcdc.engine.spool import Blob, MemoryBlob, Spool, chained
+from hetcdc.formats import Chunk
+from hetcdc.formats.protocol import Runs
+from hetcdc.formats.strings import Integers
 from hetcdc.sources import new_buffer
+
+
+class Scattered(NamedTuple):
+    """Some map output, as a table of runs: one for each bucket and position."""
+
+    positions: Integers
+    runs: Runs
+    records: int = 0
+
+
+def scatter(chunk: Chunk, buckets: Integers, count: int) -> Scattered:
+    """`buckets` has each row's. The result depends only on the chunk, so it is the same on every holder."""
+    # numpy's stable sort is a radix sort for integers of up to 16 bits.
+    order = buckets.astype(np.min_scalar_type(count - 1)).argsort(kind="stable")
+    stretches = len(chunk.positions)
+    labels = buckets if stretches == 1 else buckets * stretches + chunk.stretch_of_each_row()
+    return Scattered(chunk.positions, chunk.records.runs(order, labels, count * stretches), len(buckets))
 
 
 class Segment(NamedTuple):
     blob: Blob
     digest: int
-    raw_bytes: int
-    """Its length before any compression."""
+    raw_digest: int
+    """Before any compression."""
+    compressed: bool
 
 
-class Partitioner:
-    """Keys fall into buckets, a run of buckets is a partition, and each partition has a reducer."""
+class _SegmentWriter:
+    def __init__(self, spool: Spool, compressed: bool) -> None:
+        self._spool = spool
+        self._compressed = compressed
+        self._blobs: list[Blob] = []
+        self._raw_digest = xxh3_64()
+        self._digest = xxh3_64() if compressed else self._raw_digest
 
-    def __init__(self, boundaries: Sequence[Mark], reducers: Sequence[int], workers: int) -> None:
-        self.boundaries = Boundaries(boundaries)
-        self.reducers = list(reducers)
-        self.buckets_per_partition = self.boundaries.buckets // len(reducers)
-        reducer_of_bucket = np.repeat(self.reducers, self.buckets_per_partition)
-        self.ranks = reducer_of_bucket.argsort(kind="stable").argsort()
-        """Renumbers the buckets so that each reducer's lie together."""
-        self.first_ranks: list[int] = [0, *np.bincount(reducer_of_bucket, minlength=workers).cumsum().tolist()]
-
-    def partitions_of(self, worker: int) -> list[int]:
-        return [partition for partition, reducer in enumerate(self.reducers) if reducer == worker]
-
-
-def map_block(
-    block: Block, partitioner: Partitioner, spool: Spool, compress_for: Container[int] = (), skip: Container[int] = ()
-) -> list[Segment]:
-    """The result depends only on the block's bytes and positions, so it is the same on every holder.
-
-    The segments for the reducers in `skip` are only measured, and come back empty.
-    """
-    records, buckets, extents = block.records, partitioner.boundaries.buckets, len(block.positions)
-    ranks = partitioner.ranks.take(records.buckets(partitioner.boundaries, block.positions_of))
-    # numpy's stable sort is a radix sort for integers of up to 16 bits.
-    order = ranks.astype(np.min_scalar_type(buckets - 1)).argsort(kind="stable")
-    runs = ranks if extents == 1 else ranks * extents + block.extent_of_each_row()
-    run_lengths = records.sizes(runs, buckets * extents).reshape(buckets, extents)
-    edges = partitioner.first_ranks
-    first_rows = np.append(0, np.bincount(ranks, minlength=buckets).cumsum())[edges].tolist()
-    sizes = np.diff(np.append(0, run_lengths.sum(axis=1).cumsum())[edges]).tolist()
-    indexes = [
-        index_of(block.positions, run_lengths[edges[reducer] : edges[reducer + 1]]) if size else b""
-        for reducer, size in enumerate(sizes)
-    ]
-
-    segments = []
-    for reducer, (index, size) in enumerate(zip(indexes, sizes, strict=True)):
-        length, compressed = len(index) + size, size and reducer in compress_for
-        if reducer in skip:
-            segments.append(Segment(spool.reserve(0), 0, length))
-            continue
-        blob = MemoryBlob(new_buffer(length)) if compressed else spool.reserve(length)
+    def append(self, index: bytes, size: int, fill: Callable[[memoryview], None]) -> None:
+        length = len(index) + size
+        blob = MemoryBlob(new_buffer(length)) if self._compressed else self._spool.reserve(length)
         with blob.writing(0, length) as data:
             data[: len(index)] = index
-            records.gather(order[first_rows[reducer] : first_rows[reducer + 1]], data[len(index) :])
-            final = compress(data) if compressed else data
-            segments.append(Segment(spool.keep(final) if compressed else blob, digest(final), length))
-    return segments
+            fill(data[len(index) :])
+            self._raw_digest.update(data)
+        if self._compressed:
+            self._digest.update(data := compress(data))
+        self._blobs.append(self._spool.keep(data) if self._compressed else blob)
+
+    def finish(self) -> Segment:
+        return Segment(chained(self._blobs), self._digest.intdigest(), self._raw_digest.intdigest(), self._compressed)
+
+
+class Cutter:
+    """Takes one block's output. `lanes` has each lane's buckets; those not in `wanted` are only measured."""
+
+    def __init__(
+        self, spool: Spool, lanes: Mapping[int, range], wanted: Container[int], compressed: Container[int] = ()
+    ) -> None:
+        self._lanes = lanes
+        self._writers = {lane: _SegmentWriter(spool, lane in compressed) for lane in lanes if lane in wanted}
+        self.raw_lengths = dict.fromkeys(lanes, 0)
+        self.records = 0
+
+    def add(self, scattered: Scattered) -> None:
+        positions, (sizes, write), records = scattered
+        self.records += records
+        for lane, buckets in self._lanes.items():
+            first, end = buckets.start * len(positions), buckets.stop * len(positions)
+            if size := int(sizes[first:end].sum()):
+                index = index_of(positions, sizes[first:end])
+                self.raw_lengths[lane] += len(index) + size
+                if lane in self._writers:
+                    self._writers[lane].append(index, size, lambda out: write(first, end, out))  # noqa: B023
+
+    def finish(self) -> dict[int, Segment]:
+        return {lane: writer.finish() for lane, writer in self._writers.items()}
+
+
+def recut(segment: Segment, buckets: range, cutter: Cutter, spool: Spool) -> None:
+    """Pass a lane's segment to a cutter for lanes within it."""
+    with spool.sibling() as passing:
+        blob = decompress(segment.blob, passing) if segment.compressed else segment.blob
+        for positions, offsets, lengths in pieces_in(blob, len(buckets)):
+            skipped = buckets.start * len(positions)
+
+            def write(first: int, end: int, out: memoryview) -> None:
+                blob.read_into(int(offsets.flat[first - skipped]), out)  # noqa: B023
+
+            cutter.add(Scattered(positions, Runs(np.append(np.zeros(skipped, np.intp), lengths), write)))

@@ -50,6 +50,7 @@ class Budget:
 
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
+        self.jobs = 0
         self._used_bytes = 0
         self._lock = threading.Lock()
         self._spare_arena: mmap.mmap | None = None
@@ -73,9 +74,10 @@ class Budget:
             if keep:
                 self._spare_arena = arena
 
-    def take(self, size: int) -> bool:
+    def take(self, size: int, held: int = 0) -> bool:
+        """A job that already holds its fair share gets no more."""
         with self._lock:
-            fits = self._used_bytes + size <= self.limit_bytes
+            fits = max(self._used_bytes + size, (held + size) * self.jobs) <= self.limit_bytes
             if fits:
                 self._used_bytes += size
             return fits

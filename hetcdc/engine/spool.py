@@ -3,14 +3,14 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Protocol
 
 from hetcdc.engine.memory import Budget
 from hetcdc.errors import DataLoss
-from hetcdc.sources import Source, new_buffer, write_at
+from hetcdc.sources import Extent, Joined, Source, new_buffer, read_extents, write_at
 
 
 class Blob(Source, Protocol):
@@ -20,6 +20,8 @@ class Blob(Source, Protocol):
 
     def view(self, offset: int, length: int) -> memoryview: ...
 
+
+class WritableBlob(Blob, Protocol):
     def writing(self, offset: int, length: int) -> AbstractContextManager[memoryview]:
         """Gives a buffer to fill."""
 
@@ -65,6 +67,15 @@ class SpilledBlob:
         write_at(self._file.fileno(), self._start + offset, out)
 
 
+class _Chain(Joined):
+    def view(self, offset: int, length: int) -> memoryview:
+        return read_extents(self, [Extent(offset, length)])
+
+
+def chained(blobs: Sequence[Blob]) -> Blob:
+    return blobs[0] if len(blobs) == 1 else _Chain(blobs, [0] * len(blobs), [blob.size for blob in blobs])
+
+
 class Spool(AbstractContextManager["Spool"]):
     """Hands out blobs, and frees them all at once."""
 
@@ -77,9 +88,9 @@ class Spool(AbstractContextManager["Spool"]):
         self._file: IO[bytes] | None = None
         self.spilled_bytes = 0
 
-    def reserve(self, size: int) -> Blob:
+    def reserve(self, size: int) -> WritableBlob:
         with self._lock:
-            if self._budget.take(size):
+            if self._budget.take(size, self._memory_bytes):
                 start, self._memory_bytes = self._memory_bytes, self._memory_bytes + size
                 return MemoryBlob(memoryview(self._arena)[start : start + size])
             if self._file is None:

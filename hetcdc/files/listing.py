@@ -1,104 +1,95 @@
-"""Turning paths, folders and globs into a list of files."""
+"""Turning paths, folders, globs and s3:// URLs into a list of files, each with the places where it may be cut."""
 
-import glob
 import os
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import islice, takewhile
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from hetcdc.errors import BadInput, NotFound
-from hetcdc.files.outputs import MARKER, read_marker
-from hetcdc.files.reading import fingerprint
-from hetcdc.formats import Format, agreed_format, format_named, name_by_extension
-from hetcdc.v1.storage_pb2 import File, Origin
+from hetcdc.errors import BadInput
+from hetcdc.files.finding import Roots, find_files
+from hetcdc.files.outputs import Marker, read_marker
+from hetcdc.files.reading import OpenFile, fingerprint, source_of
+from hetcdc.formats import Format, agreed_format, format_named, name_by_extension, require_format
+from hetcdc.formats.spans import Span, path_of
+from hetcdc.sizes import KIB, MIB
+from hetcdc.sources import Extent, Source
+from hetcdc.v1.storage_pb2 import Dialect, File, Origin
 
-MAX_FILES = 200_000
 _GROWTH_WAIT_S = 0.5
+_CUTS, _MIN_STEP_BYTES = 8192, KIB
+_OBJECT_CUTS, _MIN_OBJECT_STEP_BYTES = 1024, 2 * MIB
+"""Finding a cut in S3 takes a request."""
 
 
 class Listing(NamedTuple):
     files: list[File]
-    format: Format
+    format: str
 
 
-def list_files(patterns: Sequence[str], format_name: str = "") -> Listing:
+def list_files(patterns: Sequence[str], dialect: Dialect | None = None, roots: Roots | None = None) -> Listing:
     """With no format named, the files' own default is used."""
-    found = find_files(patterns)
-    record_format = format_named(format_name) if format_name else _default_format([path for path, _ in found])
-    return Listing([_describe(path, name, record_format) for path, name in found], record_format)
+    dialect = dialect or Dialect()
+    files = [_describe(path, name) for path, name in find_files(patterns, roots)]
+    record_format = _format_of(files, dialect, lambda folder: read_marker(Path(folder)))
+    _leave_out_unfinished_records(files, record_format)
+    step = step_for(sum(file.size for file in files))
+    for file in files:
+        with OpenFile(file.origin.path) as source:
+            record_format.index(_whole(file, source), dialect, step)
+    return Listing(files, record_format.name)
 
 
-def find_files(patterns: Sequence[str]) -> list[tuple[Path, PurePath]]:
-    """Each pattern's files in order of name: the path, and the name below the folder that the pattern names."""
-    found: list[tuple[Path, PurePath]] = []
-    for pattern in patterns:
-        if PurePath(pattern).name == MARKER and len(patterns) > 1:
-            continue  # the shell has expanded OUTPUT/*
-        matches = list(islice(_expand(pattern), MAX_FILES + 1))
-        if not matches:
-            cause = "holds no files to read" if Path(pattern).exists() else "matches no file or folder"
-            raise NotFound(f"{pattern} {cause}")
-        found += matches
-        if len(found) > MAX_FILES:
-            raise BadInput(f"{pattern}: the input has more than {MAX_FILES:,} files; join some of them")
-    return found
+def list_objects(urls: Sequence[str], dialect: Dialect) -> Listing:
+    from hetcdc.files import objects
+
+    files = objects.find_objects(urls)
+    record_format = _format_of(files, dialect, objects.read_marker)
+    step = max(_MIN_OBJECT_STEP_BYTES, sum(file.size for file in files) // _OBJECT_CUTS)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda file: record_format.index(_whole(file, source_of(file)), dialect, step), files))
+    return Listing(files, record_format.name)
 
 
-def _expand(pattern: str) -> Iterator[tuple[Path, PurePath]]:
-    path = Path(pattern)
-    if os.path.lexists(path):  # a name with brackets or stars in it is just a name
-        root, matches = (path if path.is_dir() else path.parent), [path]
-    else:
-        root = Path(*takewhile(_is_literal, path.parts))
-        while len(root.parts) < len(path.parts) and (root / path.parts[len(root.parts)]).is_dir():
-            root /= path.parts[len(root.parts)]
-        names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        matches = [root / name for name in sorted(names) if not Path(name).name.startswith("_")]
-    seen = set()  # ** matches a folder and also the files in it
-    for match in matches:
-        for file in _walk(match):
-            if file not in seen:
-                seen.add(file)
-                yield file, file.relative_to(root)
+def describe_part(path: Path, dialect: Dialect, step: int) -> File:
+    file = File(size=path.stat().st_size)
+    with OpenFile(bytes(path)) as source:
+        format_named(dialect.format).index(_whole(file, source), dialect, step)
+    return file
 
 
-def _is_literal(part: str) -> bool:
-    return glob.escape(part) == part
+def step_for(total_bytes: int) -> int:
+    return max(_MIN_STEP_BYTES, total_bytes // _CUTS)
 
 
-def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    elif (real := path.resolve()) not in above:  # a link back to a parent adds no files
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith(("_", ".")):
-                yield from _walk(child, above | {real})
+def _whole(file: File, source: Source) -> Span:
+    return Span(file, path_of(file), source, Extent(0, file.size), 0)
 
 
-def _default_format(paths: Sequence[Path]) -> Format:
-    marker_in = cache(read_marker)
+def _format_of(files: Iterable[File], dialect: Dialect, marker_in: Callable[[str], Marker | None]) -> Format:
+    marker_in = cache(marker_in)
 
-    def default_of(path: Path) -> str:
-        marker = marker_in(path.parent)
-        return marker.format if marker and path.name in marker.parts else name_by_extension(path)
+    def default_of(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        marker = marker_in(folder) if name.startswith("part-") else None
+        return marker.format if marker and name in marker.parts else name_by_extension(PurePath(name))
 
-    return agreed_format((str(path), default_of(path)) for path in paths)
+    name = dialect.format or agreed_format((path, default_of(path)) for path in map(path_of, files))
+    if dialect.delimiter and name != "csv":
+        raise BadInput(f"--delimiter is for csv, and the input is {name}; see -t and --format")
+    record_format = format_named(require_format(name))
+    if dialect.encoding and not record_format.is_text:
+        raise BadInput(f"--encoding is for text, and the input is {name}")
+    return record_format
 
 
-def _describe(path: Path, name: PurePath, record_format: Format) -> File:
+def _describe(path: Path, name: PurePath) -> File:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadInput(f"{path} is not a regular file; save its contents to one first")
-    torn_bytes = status.st_size % record_format.record_bytes
-    if torn_bytes and not _is_growing(path, status):
-        raise BadInput(
-            f"{path} is {status.st_size} bytes long, which is not a whole number of "
-            f"{record_format.record_bytes}-byte {record_format.name} records; it is cut short or in another format"
-        )
     with path.open("rb", buffering=0) as file:
         origin = Origin(
             path=bytes(path.absolute()),
@@ -106,10 +97,20 @@ def _describe(path: Path, name: PurePath, record_format: Format) -> File:
             modified_ns=status.st_mtime_ns,
             fingerprint=fingerprint(file.fileno(), status.st_size),
         )
-    return File(name=bytes(name), size=status.st_size - torn_bytes, origin=origin)
+    return File(name=bytes(name), size=status.st_size, origin=origin)
 
 
-def _is_growing(path: Path, status: os.stat_result) -> bool:
-    if time.time() - status.st_mtime < 60:
-        time.sleep(_GROWTH_WAIT_S)
-    return path.stat().st_size > status.st_size
+def _leave_out_unfinished_records(files: Iterable[File], record_format: Format) -> None:
+    """A last record without its end is whole, unless its file turns out to be growing."""
+    doubtful, now = [], time.time()
+    for file in files:
+        if now - file.origin.modified_ns / 1e9 < _GROWTH_WAIT_S:
+            with OpenFile(file.origin.path) as source:
+                if (size := record_format.whole_size(_whole(file, source))) < file.size:
+                    doubtful.append((file, size))
+    if doubtful:
+        age_s = time.time() - max(file.origin.modified_ns for file, _ in doubtful) / 1e9
+        time.sleep(max(0, _GROWTH_WAIT_S - max(0, age_s)))
+    for file, size in doubtful:
+        if Path(os.fsdecode(file.origin.path)).stat().st_size > file.size:
+            file.size = size

@@ -33,6 +33,31 @@ class SharedPath:
 
 
 @dataclass(frozen=True)
+class LocalPath:
+    """A file, folder or glob on each worker's own disk."""
+
+    path: str
+
+    def __str__(self) -> str:
+        return "local://" + quote(os.fsencode(self.path), safe="/*?[]")
+
+
+@dataclass(frozen=True)
+class ObjectPath:
+    """An object, a prefix or a glob in S3."""
+
+    url: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"s3://[\w.-]+(/.*)?", self.url) or not self.url.isprintable():
+            # The text is not repeated, since people do put their keys there.
+            raise BadInput("write an S3 location as s3://BUCKET/KEY; its credentials are the workers' AWS_* variables")
+
+    def __str__(self) -> str:
+        return self.url
+
+
+@dataclass(frozen=True)
 class DatasetName:
     name: str
 
@@ -54,7 +79,8 @@ class Scratch:
         return f"scratch:{self.id}"
 
 
-type Location = ClientPath | SharedPath | DatasetName | Scratch
+type WorkerPath = SharedPath | LocalPath | ObjectPath
+type Location = ClientPath | WorkerPath | DatasetName | Scratch
 
 
 def parse_location(text: str) -> Location:
@@ -64,12 +90,14 @@ def parse_location(text: str) -> Location:
         return DatasetName(text.removeprefix("dataset:"))
     if scratch := re.fullmatch(r"scratch:([0-9a-f]*)", text):
         return Scratch(scratch[1])
-    if url := re.fullmatch(r"file:(?://localhost|//)(/.*)", text, re.DOTALL):
-        return SharedPath(os.fsdecode(unquote_to_bytes(os.fsencode(url[1]))))
-    if text.startswith("file://"):
-        raise BadInput(f"{text} is not an absolute path; write it as file:///PATH, with three slashes")
+    if url := re.fullmatch(r"(file|local)://(?:localhost)?(/.*)", text, re.DOTALL):
+        return (SharedPath if url[1] == "file" else LocalPath)(os.fsdecode(unquote_to_bytes(os.fsencode(url[2]))))
+    if url := re.match(r"(file|local)://", text):
+        raise BadInput(f"{text} is not an absolute path; write it as {url[1]}:///PATH, with three slashes")
+    if text.startswith("s3://"):
+        return ObjectPath(text)
     if url := re.match(r"([a-zA-Z][\w+.-]*)://", text):
-        raise BadInput(f"{text}: {url[1]}:// is not supported; use a path, dataset:NAME or file:///PATH")
+        raise BadInput(f"{url[1]}:// is not supported; use a path, dataset:NAME, file://, local:// or s3://")
     return ClientPath(text)
 
 

@@ -3,13 +3,15 @@
 import fcntl
 import json
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from hetcdc.codecs import suffix_of
 from hetcdc.errors import AlreadyExists, BadInput
 
 MARKER = "_SUCCESS"
@@ -22,29 +24,45 @@ class Marker(NamedTuple):
 
     format: str
     parts: Collection[str]
+    job: str = ""
+
+    def serialise(self) -> bytes:
+        content = {"hetcdc": _MARKER_VERSION, "format": self.format, "parts": sorted(self.parts), "job": self.job}
+        return json.dumps(content).encode() + b"\n"
+
+    @classmethod
+    def parse(cls, content: bytes) -> Marker | None:
+        """None unless a job of ours wrote it."""
+        with suppress(ValueError):
+            match json.loads(content):
+                case {"hetcdc": int(), "format": str(format_name), "parts": list(parts), **rest}:
+                    return cls(format_name, frozenset(map(str, parts)), str(rest.get("job", "")))
+        return None
 
 
-def part_name(partition: int) -> str:
-    return f"part-{partition:05}"
+def part_name(number: int, codec: str = "") -> str:
+    return f"part-{number:05}{suffix_of(codec)}"
 
 
-def attempt_name(partition: int, attempt: int) -> str:
-    return f"{part_name(partition)}.attempt-{attempt}"
-
-
-def write_marker(folder: Path, format_name: str, partitions: int) -> None:
-    parts = [part_name(partition) for partition in range(partitions)]
-    content = {"hetcdc": _MARKER_VERSION, "format": format_name, "parts": parts}
-    (folder / MARKER).write_text(json.dumps(content) + "\n")
+def is_part(name: str) -> bool:
+    return bool(re.fullmatch(r"part-\d{5}(\.\w+)?", name))
 
 
 def read_marker(folder: Path) -> Marker | None:
-    """None unless a job of ours wrote the folder."""
-    with suppress(OSError, ValueError):
-        match json.loads((folder / MARKER).read_bytes()):
-            case {"hetcdc": int(), "format": str(format_name), "parts": list(parts)}:
-                return Marker(format_name, frozenset(map(str, parts)))
+    with suppress(OSError):
+        return Marker.parse((folder / MARKER).read_bytes())
     return None
+
+
+def require_replaceable(output: object, names: Collection[str], replaceable: Container[str], overwrite: bool) -> None:
+    for name in names:
+        if name not in replaceable:
+            raise AlreadyExists(
+                f"the output {output} already exists and holds {name}, which is not an earlier "
+                "output of this command, so even --overwrite will not replace it; name another folder"
+            )
+    if names and not overwrite:
+        raise AlreadyExists(f"the output {output} already exists; pass --overwrite to replace it")
 
 
 def written_by_a_job(folder: Path) -> Collection[str]:
@@ -67,10 +85,33 @@ def refuse_replacing(output: Path, inputs: Iterable[bytes]) -> None:
             raise BadInput(f"the output {output} would replace the input {path}; name another output")
 
 
-class OutputFolder:
-    """Checks the folder and makes `staging`. Leaving the context removes whatever was not committed.
+def _nearest_folder(path: Path) -> Path:
+    """It is on the output's disk, so committing only renames."""
+    return next(folder for folder in (path, *path.parents) if folder.exists())
 
-    `replaceable` lists the names in an earlier output that `overwrite` may remove.
+
+def clear_attempts(output: Path, job: str) -> bool:
+    """Undo what a job's earlier attempts have left, and say whether one of them has committed."""
+    path, attempts = output.resolve(), f"{_STAGING_PREFIX}{job}-*"
+    for left in _nearest_folder(path).glob(attempts):
+        if left.suffix != ".replaced":
+            discard(left)
+    committed = (marker := read_marker(path)) is not None and marker.job == job
+    for aside in path.glob(f"{attempts}.replaced"):
+        if not committed:  # its committer died between two renames
+            for old in aside.iterdir():
+                old.replace(path / old.name)
+            for name in set(filter(is_part, os.listdir(path))).difference(written_by_a_job(path)):  # noqa: PTH208
+                (path / name).unlink()
+        shutil.rmtree(aside, ignore_errors=True)
+    return committed
+
+
+class OutputFolder:
+    """Leaving the context removes whatever was not committed.
+
+    `replaceable` lists the names in an earlier output that `overwrite` may remove. Unless a `staging` folder is
+    given, the output is checked and one is made.
     """
 
     def __init__(
@@ -79,26 +120,31 @@ class OutputFolder:
         overwrite: bool = False,
         inputs: Iterable[bytes] = (),
         replaceable: Callable[[Path], Collection[str]] = written_by_a_job,
+        job: str = "",
+        staging: Path | None = None,
     ) -> None:
         self._shown = path
         self._path = path.resolve()
         self._overwrite = overwrite
         self._replaceable = replaceable
-        refuse_replacing(path, inputs)
-        self._earlier_output()
-        # The nearest existing folder is on the output's disk, so committing only renames.
-        nearest = next(folder for folder in (self._path, *self._path.parents) if folder.exists())
-        self.staging = nearest / f"{_STAGING_PREFIX}{secrets.token_hex(8)}"
-        try:
-            self.staging.mkdir()
-        except OSError as error:
-            raise BadInput(f"cannot write the output {path}: {nearest}: {error.strerror}") from None
+        self.staging = staging or _nearest_folder(self._path) / f"{_STAGING_PREFIX}{job}-{secrets.token_hex(8)}"
+        if not staging:
+            refuse_replacing(path, inputs)
+            self._earlier_output()
+            try:
+                self.staging.mkdir()
+            except OSError as error:
+                raise BadInput(f"cannot write the output {path}: {self.staging.parent}: {error.strerror}") from None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         discard(self.staging)
+
+    def empty(self) -> None:
+        shutil.rmtree(self.staging)
+        self.staging.mkdir()
 
     def commit(self, finish: Callable[[Path], None] | None = None) -> None:
         """Publish what is staged. `finish` gets the staged folder once nobody else can touch it."""
@@ -138,16 +184,9 @@ class OutputFolder:
         if not self._path.is_dir():
             raise AlreadyExists(f"the output {self._shown} exists and is not a folder; name another output")
         entries = sorted(entry for entry in self._path.iterdir() if not entry.name.startswith(_STAGING_PREFIX))
-        replaceable = self._replaceable(self._path)
-        for entry in entries:
-            if entry.name not in replaceable or entry.is_dir():
-                raise AlreadyExists(
-                    f"the output {self._shown} already exists and holds {entry.name}, which is not an earlier "
-                    "output of this command, so even --overwrite will not replace it; name another folder"
-                )
-        if entries and not self._overwrite:
-            raise AlreadyExists(f"the output {self._shown} already exists; pass --overwrite to replace it")
-        return [entry.name for entry in entries]
+        names = [entry.name + "/" * entry.is_dir() for entry in entries]
+        require_replaceable(self._shown, names, self._replaceable(self._path), self._overwrite)
+        return names
 
 
 def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:

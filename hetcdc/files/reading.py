@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
 
 from hetcdc.errors import Aborted
-from hetcdc.sources import Joined
+from hetcdc.sources import Joined, Source
 from hetcdc.v1.storage_pb2 import File
 
 _FINGERPRINT_BYTES = 4096
@@ -38,6 +39,40 @@ class PlainFile:
                 raise FileChanged(bytes(self._path))
 
 
+class OpenFile(AbstractContextManager["OpenFile"]):
+    """For many small reads in a row."""
+
+    def __init__(self, path: bytes) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+    def read_into(self, position: int, out: memoryview, /) -> None:
+        _read(self._descriptor, position, out, self._path)
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+
+def _read(descriptor: int, position: int, out: memoryview, path: bytes) -> None:
+    while out:
+        count = os.preadv(descriptor, [out], position)
+        if not count:
+            raise FileChanged(path)
+        position, out = position + count, out[count:]
+
+
+class _Verifiable(Source, Protocol):
+    def verify(self) -> None: ...
+
+
+def source_of(file: File) -> _Verifiable:
+    if file.origin.path.startswith(b"s3://"):
+        from hetcdc.files.objects import ListedObject
+
+        return ListedObject(file)
+    return _ListedFile(file)
+
+
 class _ListedFile:
     """It is opened for each read, so that any number of files fits the limit on descriptors."""
 
@@ -62,11 +97,7 @@ class _ListedFile:
 
     def read_into(self, position: int, out: memoryview, /) -> None:
         with self._opened() as (descriptor, _):
-            while out:
-                count = os.preadv(descriptor, [out], position)
-                if not count:
-                    raise FileChanged(self._origin.path)
-                position, out = position + count, out[count:]
+            _read(descriptor, position, out, self._origin.path)
 
     def verify(self) -> None:
         origin = self._origin
@@ -78,11 +109,17 @@ class _ListedFile:
 
 
 class FileSet(Joined):
-    """Listed files, end to end. They may grow, but what was listed must stay as it was."""
+    """Listed files, end to end. They may grow, but what was listed must stay as it was.
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self._files = [_ListedFile(file) for file in files]
-        super().__init__(self._files, [0] * len(files), [file.size for file in files])
+    Other workers' local files keep their place, and are never read.
+    """
+
+    def __init__(self, files: Sequence[File], worker: str = "") -> None:
+        sources = [source_of(file) for file in files]
+        self._files = [
+            source for source, file in zip(sources, files, strict=True) if file.origin.worker in ("", worker)
+        ]
+        super().__init__(sources, [0] * len(files), [file.size for file in files])
 
     def verify(self) -> None:
         """Call this before the first read and after the last."""

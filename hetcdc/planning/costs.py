@@ -40,6 +40,8 @@ class Workload:
     uncoded_bytes: float
     coded_bytes: float
     compression_ratio: float = 1
+    map_cost: float = _MAP
+    """For a byte of input."""
 
     @classmethod
     def symmetric(cls, size: float, workers: int, replication: float, compression_ratio: float = 1) -> Workload:
@@ -108,7 +110,7 @@ def _overlapping_seconds(findings: Findings, work: Workload, way: Way) -> tuple[
     shrink = max(1, work.compression_ratio) if way.compression == "zstd" else 1
     delivered = raw / shrink
     load = work.coded_bytes / shrink if way.scheme == "coded" else delivered
-    effort = _MAP * copies * work.size + _DELIVER[way.transport] * delivered
+    effort = work.map_cost * copies * work.size + _DELIVER[way.transport] * delivered
     effort += _XOR * (copies - 1) * delivered * (way.scheme == "coded")
     effort += (_COMPRESS * copies + _DECOMPRESS) * raw * (way.compression == "zstd")
     return effort / findings.compute_rate, network_seconds(findings, way.transport, load, delivered, findings.workers)

@@ -23,16 +23,20 @@ async def stay_attached(
     channels: Channels,
     introduce: Callable[[], AttachRequest],
     welcomed: Callable[[AttachResponse], None] = lambda _: None,
+    heartbeat: Callable[[], AttachRequest] = AttachRequest,
 ) -> None:
-    """Never returns. The coordinator may start later than the worker, and may restart."""
+    """It returns when it is told to leave. The coordinator may start later than the worker, and may restart."""
     retry_s, complaint = _FIRST_RETRY_S, ""
     while True:
         call = CoordinatorServiceStub(await channels.to(coordinator)).Attach()
         introduction, attached = introduce(), False
-        beating = asyncio.create_task(_beat(call, introduction))
+        beating = asyncio.create_task(_beat(call, introduction, heartbeat))
         try:
             with calling(f"the coordinator at {coordinator}", COORDINATOR_CURE):
                 while isinstance(answer := await asyncio.wait_for(call.read(), 2 * SILENCE_S), AttachResponse):
+                    if answer.leave:
+                        log.info("drained, so leaving the cluster")
+                        return
                     if not attached:
                         log.info("attached to the coordinator at %s as %s", coordinator, introduction.worker.name)
                         welcomed(answer)
@@ -50,10 +54,14 @@ async def stay_attached(
         retry_s = min(HEARTBEAT_S, 1.3 * retry_s)
 
 
-async def _beat(call: grpc.aio.StreamStreamCall[AttachRequest, AttachResponse], introduction: AttachRequest) -> None:
+async def _beat(
+    call: grpc.aio.StreamStreamCall[AttachRequest, AttachResponse],
+    introduction: AttachRequest,
+    heartbeat: Callable[[], AttachRequest],
+) -> None:
     """It does not wait for answers: on a lossy network, each new heartbeat helps TCP to recover the last."""
     with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader learns why
         await call.write(introduction)
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            await call.write(AttachRequest())
+            await call.write(heartbeat())

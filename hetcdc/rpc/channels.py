@@ -10,9 +10,8 @@ import grpc
 
 from hetcdc.addresses import is_unix, split_address
 from hetcdc.credentials import CLUSTER_NAME, Credentials
-from hetcdc.errors import HetcdcError, Unreachable, explain, from_code
+from hetcdc.errors import Unreachable, from_code
 from hetcdc.rpc import HANDLER_ERROR, OPTIONS
-from hetcdc.v1.job_pb2 import Failure
 from hetcdc.v1.storage_pb2 import Peer
 
 CALL_TIMEOUT_S = 30
@@ -80,12 +79,3 @@ def calling(whom: str, cure: str = "") -> Iterator[None]:
             raise from_code(code, details) from None
         reason = "no answer in time" if code == "DEADLINE_EXCEEDED" else details.rpartition("last error: ")[2]
         raise Unreachable(f"cannot reach {whom} ({reason}){cure and '; '}{cure}") from None
-
-
-def failure_of(error: BaseException) -> Failure:
-    explained = explain(error)
-    return Failure(code=explained.code, message=str(explained))
-
-
-def error_of(failure: Failure) -> HetcdcError:
-    return from_code(failure.code, failure.message)

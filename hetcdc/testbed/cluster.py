@@ -30,6 +30,7 @@ class Cluster:
     ) -> None:
         self._interface = INTERFACE if multicast and network else None
         self.processes = processes
+        self.coordinator_options: Options = {}
         self.network = network
         self.workers = {f"w{index + 1}": dict(options) for index, options in enumerate(workers)}
         self.credentials = processes.folder / "credentials" if tls else None
@@ -61,15 +62,14 @@ class Cluster:
             raise BadState(done.stderr.strip())
         return done.stdout
 
-    def start_coordinator(self, **options: object) -> None:
+    def start_coordinator(self) -> None:
         self._start(
             COORDINATOR,
             "hetcdc_coordinator",
             listen=self.address,
             state_dir=self.processes.folder / COORDINATOR,
-            **options,
+            **self.coordinator_options,
         )
-
         self._wait_for(lambda: self._log(COORDINATOR).partition("is listening on ")[2].endswith("\n"))
         self.address = self._log(COORDINATOR).partition("is listening on ")[2].split()[0]
 
@@ -79,6 +79,7 @@ class Cluster:
         defaults = {
             "listen": f"{self._host(name)}:0",
             "multicast_interface": self._interface,
+            "shared_root": "/",
             "data_dir": self.processes.folder / name,
             "memory": machine.default_memory_bytes() // count,
             "cores": -(-machine.cores() // count),
@@ -125,12 +126,14 @@ def start_cluster(
     tls: bool = True,
     multicast: bool = False,
     relay: bool = False,
+    coordinator: Options | None = None,
 ) -> Iterator[Cluster]:
     """A worker is given by its options, such as {"capacity": "1GB"}. With no shape, all is on loopback."""
     with ExitStack() as stack:
         hosts = [COORDINATOR, CLIENT, RELAY, *(f"w{index + 1}" for index in range(len(workers)))]
         network = stack.enter_context(Network(hosts, shape, bits_per_second)) if shape else None
         cluster = Cluster(stack.enter_context(Processes()), workers, network, tls, multicast)
+        cluster.coordinator_options = coordinator or {}
         cluster.start_coordinator()
         for name in cluster.workers:
             cluster.start_worker(name)

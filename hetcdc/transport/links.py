@@ -7,9 +7,10 @@ from contextlib import suppress
 
 import grpc
 
-from hetcdc.errors import Unreachable
+from hetcdc.errors import HetcdcError, Unreachable
+from hetcdc.failures import error_of
 from hetcdc.rpc import MESSAGE_OVERHEAD_BYTES
-from hetcdc.rpc.channels import WORKER_CURE, Channels, calling, describe, error_of
+from hetcdc.rpc.channels import WORKER_CURE, Channels, calling, describe
 from hetcdc.transport.frames import pack
 from hetcdc.v1.storage_pb2 import Peer
 from hetcdc.v1.worker_pb2 import Piece, PushRequest, PushResponse, Receipt
@@ -97,6 +98,9 @@ class Link:
                     self._on_response(response)
             if self.pieces_acknowledged < self.pieces_put or not self._closing:
                 raise Unreachable(f"{describe(self._peer)} ended a transfer early")
+        except HetcdcError as error:
+            error.peer = self._peer.id
+            raise
         finally:
             writer.cancel()
             call.cancel()

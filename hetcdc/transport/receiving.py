@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 from hetcdc.errors import Aborted, HetcdcError, explain, root_cause
-from hetcdc.rpc.channels import failure_of
+from hetcdc.failures import failure_of
 from hetcdc.rpc.serving import Stream
 from hetcdc.transport import Destination
 from hetcdc.transport.frames import unpack

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,14 +12,16 @@ from typing import NamedTuple
 import grpc
 from xxhash import xxh3_64_intdigest
 
+from hetcdc import __version__
 from hetcdc.errors import DataLoss, HetcdcError, Unreachable
 from hetcdc.rpc import MESSAGE_OVERHEAD_BYTES
 from hetcdc.rpc.channels import WORKER_CURE, Channels, calling, describe
 from hetcdc.sizes import MIB
-from hetcdc.sources import Extent, Source, read_extents
+from hetcdc.sources import Extent, Source, merge_extents, read_extents
 from hetcdc.transport import Destination, Transport
 from hetcdc.transport.frames import unpack
 from hetcdc.v1 import storage_pb2
+from hetcdc.v1.job_pb2 import Report, Seconds, WorkerReport
 from hetcdc.v1.storage_pb2 import Dataset, Split
 from hetcdc.v1.worker_pb2 import Piece, PullRequest, PullResponse
 
@@ -42,6 +45,29 @@ def copies_of(dataset: Dataset) -> float:
     """How many replicas the average byte has."""
     return (
         sum(split.length * len(split.holders) for split in dataset.splits) / size if (size := size_of(dataset)) else 1
+    )
+
+
+def extents_of(dataset: Dataset, worker_id: str) -> list[Extent]:
+    slots = {slot for slot, holder in enumerate(dataset.slots) if holder.id == worker_id}
+    return merge_extents(extents_from(split for split in dataset.splits if slots.intersection(split.holders)))
+
+
+def store_report(dataset: Dataset, transport: str, wire_bytes: int, started: float, planned: float) -> Report:
+    now = time.monotonic()
+    return Report(
+        transport=transport,
+        input_bytes=size_of(dataset),
+        store_wire_bytes=wire_bytes,
+        seconds=Seconds(total=now - started, plan=planned - started, store=now - planned),
+        workers=len(dataset.slots),
+        replication=round(copies_of(dataset), 3),
+        placement=dataset.placement,
+        version=__version__,
+        per_worker=[
+            WorkerReport(name=slot.name, stored_bytes=sum(length for _, length in extents_of(dataset, slot.id)))
+            for slot in dataset.slots
+        ],
     )
 
 
@@ -99,10 +125,13 @@ class _Wanted(NamedTuple):
     """Those that have not failed to deliver it."""
 
 
-async def download(dataset: Dataset, channels: Channels, write: Callable[[int, memoryview], None]) -> int:
+async def download(
+    dataset: Dataset, channels: Channels, write: Callable[[int, memoryview], None], only: Sequence[Extent] | None = None
+) -> int:
     """Pass every byte to `write` once, trying other holders where one fails. Returns the wire bytes."""
     live = frozenset(slot for slot, holder in enumerate(dataset.slots) if holder.address)
-    wanted = [_Wanted(Extent(split.position, split.length), live & set(split.holders)) for split in dataset.splits]
+    splits = dataset.splits if only is None else [split for extent in only for split in splits_within(dataset, extent)]
+    wanted = [_Wanted(Extent(split.position, split.length), live & set(split.holders)) for split in splits]
     last_failure = "none of its holders is live; start them again"
     wire_bytes = 0
 

@@ -40,6 +40,8 @@ class WorkerInfo(_message.Message):
     MULTICAST_FIELD_NUMBER: _builtins.int
     ZSTD_VERSION_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
+    HAS_LOCAL_FILES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     address: _builtins.str
@@ -60,6 +62,10 @@ class WorkerInfo(_message.Message):
     """Holders must compress alike."""
     relay: _builtins.bool
     """It is a relay, with only a name, an address and a version."""
+    draining: _builtins.bool
+    """Filled in by the coordinator: it is handing its replicas over."""
+    has_local_files: _builtins.bool
+    """It was given a --local-root."""
     def __init__(
         self,
         *,
@@ -77,10 +83,12 @@ class WorkerInfo(_message.Message):
         multicast: _builtins.bool = ...,
         zstd_version: _builtins.str = ...,
         relay: _builtins.bool = ...,
+        draining: _builtins.bool = ...,
+        has_local_files: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "capacity_bytes", b"capacity_bytes", "cores", b"cores", "id", b"id", "memory_bytes", b"memory_bytes", "multicast", b"multicast", "name", b"name", "reduce_share", b"reduce_share", "relay", b"relay", "stored_bytes", b"stored_bytes", "uplink_bits_per_second", b"uplink_bits_per_second", "version", b"version", "zone", b"zone", "zstd_version", b"zstd_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "capacity_bytes", b"capacity_bytes", "cores", b"cores", "draining", b"draining", "has_local_files", b"has_local_files", "id", b"id", "memory_bytes", b"memory_bytes", "multicast", b"multicast", "name", b"name", "reduce_share", b"reduce_share", "relay", b"relay", "stored_bytes", b"stored_bytes", "uplink_bits_per_second", b"uplink_bits_per_second", "version", b"version", "zone", b"zone", "zstd_version", b"zstd_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -88,27 +96,33 @@ Global___WorkerInfo: _TypeAlias = WorkerInfo  # noqa: Y015
 
 @_typing.final
 class AttachRequest(_message.Message):
-    """The first request introduces the worker. The later ones are empty heartbeats."""
+    """The first request introduces the worker. The later ones are heartbeats."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKER_FIELD_NUMBER: _builtins.int
     DATASET_IDS_FIELD_NUMBER: _builtins.int
+    DAMAGED_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def worker(self) -> Global___WorkerInfo: ...
     @_builtins.property
     def dataset_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The datasets of which it holds replicas."""
 
+    @_builtins.property
+    def damaged_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The datasets in which it has come upon damage since the last request."""
+
     def __init__(
         self,
         *,
         worker: Global___WorkerInfo | None = ...,
         dataset_ids: _abc.Iterable[_builtins.str] | None = ...,
+        damaged_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["worker", b"worker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_ids", b"dataset_ids", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged_ids", b"damaged_ids", "dataset_ids", b"dataset_ids", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,18 +136,22 @@ class AttachResponse(_message.Message):
 
     MULTICAST_GROUP_FIELD_NUMBER: _builtins.int
     CELL_FIELD_NUMBER: _builtins.int
+    LEAVE_FIELD_NUMBER: _builtins.int
     multicast_group: _builtins.str
     """In the first answer to a worker that takes multicast: see Route and Peer."""
     cell: _builtins.int
+    leave: _builtins.bool
+    """It has been drained, and should exit."""
     def __init__(
         self,
         *,
         multicast_group: _builtins.str = ...,
         cell: _builtins.int = ...,
+        leave: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "multicast_group", b"multicast_group"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "leave", b"leave", "multicast_group", b"multicast_group"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,6 +188,7 @@ class GetStatusResponse(_message.Message):
     WORKERS_FIELD_NUMBER: _builtins.int
     UNDER_REPLICATED_BYTES_FIELD_NUMBER: _builtins.int
     RELAYS_FIELD_NUMBER: _builtins.int
+    ABSENT_WORKERS_FIELD_NUMBER: _builtins.int
     under_replicated_bytes: _builtins.int
     """Bytes of named datasets that have lost at least one replica."""
     @_builtins.property
@@ -178,16 +197,21 @@ class GetStatusResponse(_message.Message):
     def relays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The address of the relay in use, if there is one."""
 
+    @_builtins.property
+    def absent_workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Workers with local files that are not live and were never drained."""
+
     def __init__(
         self,
         *,
         workers: _abc.Iterable[Global___WorkerInfo] | None = ...,
         under_replicated_bytes: _builtins.int = ...,
         relays: _abc.Iterable[_builtins.str] | None = ...,
+        absent_workers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["relays", b"relays", "under_replicated_bytes", b"under_replicated_bytes", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_workers", b"absent_workers", "relays", b"relays", "under_replicated_bytes", b"under_replicated_bytes", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -364,17 +388,22 @@ class ImportDatasetRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
-    FORMAT_FIELD_NUMBER: _builtins.int
+    DIALECT_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    ALLOW_MISSING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    format: _builtins.str
-    """Defaults to the file extension's."""
     overwrite: _builtins.bool
+    transport: _builtins.str
+    """For local:// files: how they travel, and whether workers may be absent."""
+    allow_missing: _builtins.bool
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each is "file:///PATH"."""
+        """Each is a "file://", "s3://" or "local://" URL, and all are of one kind."""
 
+    @_builtins.property
+    def dialect(self) -> _storage_pb2.Dialect: ...
     @_builtins.property
     def options(self) -> _job_pb2.PlacementOptions: ...
     def __init__(
@@ -382,13 +411,15 @@ class ImportDatasetRequest(_message.Message):
         *,
         name: _builtins.str = ...,
         inputs: _abc.Iterable[_builtins.str] | None = ...,
-        format: _builtins.str = ...,
+        dialect: _storage_pb2.Dialect | None = ...,
         options: _job_pb2.PlacementOptions | None = ...,
         overwrite: _builtins.bool = ...,
+        transport: _builtins.str = ...,
+        allow_missing: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dialect", b"dialect", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "inputs", b"inputs", "name", b"name", "options", b"options", "overwrite", b"overwrite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_missing", b"allow_missing", "dialect", b"dialect", "inputs", b"inputs", "name", b"name", "options", b"options", "overwrite", b"overwrite", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -400,25 +431,83 @@ class ImportDatasetResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    DATASET_FIELD_NUMBER: _builtins.int
-    PROBE_BYTES_FIELD_NUMBER: _builtins.int
-    probe_bytes: _builtins.int
-    """What a probe sent, if this call needed one."""
+    REPORT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def dataset(self) -> _storage_pb2.Dataset: ...
+    def report(self) -> _job_pb2.Report: ...
     def __init__(
         self,
         *,
-        dataset: _storage_pb2.Dataset | None = ...,
-        probe_bytes: _builtins.int = ...,
+        report: _job_pb2.Report | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "probe_bytes", b"probe_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ImportDatasetResponse: _TypeAlias = ImportDatasetResponse  # noqa: Y015
+
+@_typing.final
+class GenerateDatasetRequest(_message.Message):
+    """What "hetcdc gen" takes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    FILE_SIZES_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    OVERWRITE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    size: _builtins.str
+    """Such as "2GB"."""
+    file_sizes: _builtins.str
+    """Such as "110MB,15MB". The default is "250MB"."""
+    values: _builtins.str
+    """"teragen" (the default) or "random"."""
+    overwrite: _builtins.bool
+    @_builtins.property
+    def options(self) -> _job_pb2.PlacementOptions: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        size: _builtins.str = ...,
+        file_sizes: _builtins.str = ...,
+        values: _builtins.str = ...,
+        options: _job_pb2.PlacementOptions | None = ...,
+        overwrite: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_sizes", b"file_sizes", "name", b"name", "options", b"options", "overwrite", b"overwrite", "size", b"size", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GenerateDatasetRequest: _TypeAlias = GenerateDatasetRequest  # noqa: Y015
+
+@_typing.final
+class GenerateDatasetResponse(_message.Message):
+    """The dataset is durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> _job_pb2.Report: ...
+    def __init__(
+        self,
+        *,
+        report: _job_pb2.Report | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GenerateDatasetResponse: _TypeAlias = GenerateDatasetResponse  # noqa: Y015
 
 @_typing.final
 class GetDatasetRequest(_message.Message):
@@ -500,6 +589,7 @@ class DatasetSummary(_message.Message):
     UNDER_REPLICATED_BYTES_FIELD_NUMBER: _builtins.int
     LEAST_ZONES_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_BYTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     format: _builtins.str
     files: _builtins.int
@@ -512,6 +602,7 @@ class DatasetSummary(_message.Message):
     least_zones: _builtins.int
     """The fewest zones that any byte's live replicas are in."""
     placement: _builtins.str
+    unavailable_bytes: _builtins.int
     def __init__(
         self,
         *,
@@ -524,10 +615,11 @@ class DatasetSummary(_message.Message):
         under_replicated_bytes: _builtins.int = ...,
         least_zones: _builtins.int = ...,
         placement: _builtins.str = ...,
+        unavailable_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "format", b"format", "least_replicas", b"least_replicas", "least_zones", b"least_zones", "name", b"name", "placement", b"placement", "size_bytes", b"size_bytes", "stored_bytes", b"stored_bytes", "under_replicated_bytes", b"under_replicated_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "format", b"format", "least_replicas", b"least_replicas", "least_zones", b"least_zones", "name", b"name", "placement", b"placement", "size_bytes", b"size_bytes", "stored_bytes", b"stored_bytes", "unavailable_bytes", b"unavailable_bytes", "under_replicated_bytes", b"under_replicated_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -557,12 +649,13 @@ Global___ListDatasetsResponse: _TypeAlias = ListDatasetsResponse  # noqa: Y015
 
 @_typing.final
 class RemoveDatasetRequest(_message.Message):
-    """Names a dataset."""
+    """Names datasets."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """A name or a glob."""
     def __init__(
         self,
         *,
@@ -578,20 +671,121 @@ Global___RemoveDatasetRequest: _TypeAlias = RemoveDatasetRequest  # noqa: Y015
 
 @_typing.final
 class RemoveDatasetResponse(_message.Message):
-    """The name is free again."""
+    """These names are free again."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RemoveDatasetResponse: _TypeAlias = RemoveDatasetResponse  # noqa: Y015
+
+@_typing.final
+class RebalanceRequest(_message.Message):
+    """Names datasets."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names or globs. The default is every dataset that some live worker has no part in."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebalanceRequest: _TypeAlias = RebalanceRequest  # noqa: Y015
+
+@_typing.final
+class RebalanceResponse(_message.Message):
+    """The new replicas are durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    MOVED_BYTES_FIELD_NUMBER: _builtins.int
+    moved_bytes: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        moved_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["moved_bytes", b"moved_bytes", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebalanceResponse: _TypeAlias = RebalanceResponse  # noqa: Y015
+
+@_typing.final
+class DrainWorkerRequest(_message.Message):
+    """Names a worker."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    """Its name. An absent one is given up for good, and its replicas are restored at once."""
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainWorkerRequest: _TypeAlias = DrainWorkerRequest  # noqa: Y015
+
+@_typing.final
+class DrainWorkerResponse(_message.Message):
+    """No byte depends on the worker any more."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOVED_BYTES_FIELD_NUMBER: _builtins.int
+    UNDER_REPLICATED_BYTES_FIELD_NUMBER: _builtins.int
+    moved_bytes: _builtins.int
+    under_replicated_bytes: _builtins.int
+    """Bytes that no other worker could take. They have other replicas, and are restored when a worker joins."""
+    def __init__(
+        self,
+        *,
+        moved_bytes: _builtins.int = ...,
+        under_replicated_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["moved_bytes", b"moved_bytes", "under_replicated_bytes", b"under_replicated_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainWorkerResponse: _TypeAlias = DrainWorkerResponse  # noqa: Y015
 
 @_typing.final
 class ProbeNetworkRequest(_message.Message):
@@ -940,8 +1134,11 @@ class SubmitJobRequest(_message.Message):
 
     SPEC_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     lease: _builtins.str
     """If set, the job is cancelled when this lease ends."""
+    idempotency_key: _builtins.str
+    """If a remembered job has this key, and has neither failed nor been cancelled, it is returned instead."""
     @_builtins.property
     def spec(self) -> _job_pb2.JobSpec: ...
     def __init__(
@@ -949,10 +1146,11 @@ class SubmitJobRequest(_message.Message):
         *,
         spec: _job_pb2.JobSpec | None = ...,
         lease: _builtins.str = ...,
+        idempotency_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idempotency_key", b"idempotency_key", "lease", b"lease", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -986,15 +1184,19 @@ class WatchJobRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
+    lease: _builtins.str
+    """If set, the job is cancelled when this lease ends. Leases do not outlive a restart of the coordinator."""
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
+        lease: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "lease", b"lease"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1021,6 +1223,88 @@ class WatchJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchJobResponse: _TypeAlias = WatchJobResponse  # noqa: Y015
+
+@_typing.final
+class ListJobsRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsRequest: _TypeAlias = ListJobsRequest  # noqa: Y015
+
+@_typing.final
+class ListJobsResponse(_message.Message):
+    """The oldest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[_job_pb2.Job] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
+class CancelJobRequest(_message.Message):
+    """Names a job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelJobRequest: _TypeAlias = CancelJobRequest  # noqa: Y015
+
+@_typing.final
+class CancelJobResponse(_message.Message):
+    """How it ended. A job that had begun to commit may have succeeded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job(self) -> _job_pb2.Job: ...
+    def __init__(
+        self,
+        *,
+        job: _job_pb2.Job | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelJobResponse: _TypeAlias = CancelJobResponse  # noqa: Y015
 
 @_typing.final
 class GetScheduleRequest(_message.Message):

@@ -65,6 +65,11 @@ class CoordinatorServiceStub:
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ImportDatasetRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ImportDatasetResponse.FromString,
                 _registered_method=True)
+        self.GenerateDataset = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/GenerateDataset',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetResponse.FromString,
+                _registered_method=True)
         self.GetDataset = channel.unary_unary(
                 '/hetcdc.v1.CoordinatorService/GetDataset',
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.GetDatasetRequest.SerializeToString,
@@ -79,6 +84,16 @@ class CoordinatorServiceStub:
                 '/hetcdc.v1.CoordinatorService/RemoveDataset',
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.FromString,
+                _registered_method=True)
+        self.Rebalance = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/Rebalance',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RebalanceRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RebalanceResponse.FromString,
+                _registered_method=True)
+        self.DrainWorker = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/DrainWorker',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerResponse.FromString,
                 _registered_method=True)
         self.ProbeNetwork = channel.unary_unary(
                 '/hetcdc.v1.CoordinatorService/ProbeNetwork',
@@ -99,6 +114,16 @@ class CoordinatorServiceStub:
                 '/hetcdc.v1.CoordinatorService/WatchJob',
                 request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.WatchJobRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.WatchJobResponse.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/ListJobs',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/hetcdc.v1.CoordinatorService/CancelJob',
+                request_serializer=hetcdc_dot_v1_dot_coordinator__pb2.CancelJobRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
         self.GetSchedule = channel.unary_unary(
                 '/hetcdc.v1.CoordinatorService/GetSchedule',
@@ -147,7 +172,14 @@ class CoordinatorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ImportDataset(self, request, context):
-        """Stores files from the workers' shared disk as a dataset.
+        """Stores files that the workers can read themselves as a dataset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GenerateDataset(self, request, context):
+        """Has the workers store TeraGen's records as a dataset.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -168,7 +200,21 @@ class CoordinatorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RemoveDataset(self, request, context):
-        """Removes a dataset. Jobs that are reading it finish first.
+        """Removes datasets. Jobs that are reading them finish first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rebalance(self, request, context):
+        """Places datasets anew, so that workers which joined later hold their share.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainWorker(self, request, context):
+        """Hands a worker's replicas to the others, and then has it exit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -197,6 +243,20 @@ class CoordinatorServiceServicer:
 
     def WatchJob(self, request, context):
         """Streams a job's state until it ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """Lists the jobs that are queued or running, and the latest that have ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Stops a job, and returns when it has ended.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -242,6 +302,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ImportDatasetRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ImportDatasetResponse.SerializeToString,
             ),
+            'GenerateDataset': grpc.unary_unary_rpc_method_handler(
+                    servicer.GenerateDataset,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetResponse.SerializeToString,
+            ),
             'GetDataset': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDataset,
                     request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.GetDatasetRequest.FromString,
@@ -256,6 +321,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.RemoveDataset,
                     request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.SerializeToString,
+            ),
+            'Rebalance': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rebalance,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.RebalanceRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.RebalanceResponse.SerializeToString,
+            ),
+            'DrainWorker': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainWorker,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerResponse.SerializeToString,
             ),
             'ProbeNetwork': grpc.unary_unary_rpc_method_handler(
                     servicer.ProbeNetwork,
@@ -276,6 +351,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.WatchJob,
                     request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.WatchJobRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.WatchJobResponse.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.ListJobsRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=hetcdc_dot_v1_dot_coordinator__pb2.CancelJobRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_coordinator__pb2.CancelJobResponse.SerializeToString,
             ),
             'GetSchedule': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSchedule,
@@ -457,6 +542,33 @@ class CoordinatorService:
             _registered_method=True)
 
     @staticmethod
+    def GenerateDataset(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/GenerateDataset',
+            hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.GenerateDatasetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetDataset(request,
             target,
             options=(),
@@ -527,6 +639,60 @@ class CoordinatorService:
             '/hetcdc.v1.CoordinatorService/RemoveDataset',
             hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetRequest.SerializeToString,
             hetcdc_dot_v1_dot_coordinator__pb2.RemoveDatasetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rebalance(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/Rebalance',
+            hetcdc_dot_v1_dot_coordinator__pb2.RebalanceRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.RebalanceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainWorker(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/DrainWorker',
+            hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.DrainWorkerResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -635,6 +801,60 @@ class CoordinatorService:
             '/hetcdc.v1.CoordinatorService/WatchJob',
             hetcdc_dot_v1_dot_coordinator__pb2.WatchJobRequest.SerializeToString,
             hetcdc_dot_v1_dot_coordinator__pb2.WatchJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/ListJobs',
+            hetcdc_dot_v1_dot_coordinator__pb2.ListJobsRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.CoordinatorService/CancelJob',
+            hetcdc_dot_v1_dot_coordinator__pb2.CancelJobRequest.SerializeToString,
+            hetcdc_dot_v1_dot_coordinator__pb2.CancelJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

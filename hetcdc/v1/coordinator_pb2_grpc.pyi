@@ -44,13 +44,19 @@ class CoordinatorServiceStub:
     CommitDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.CommitDatasetRequest, _coordinator_pb2.CommitDatasetResponse]
     """Gives an uploaded dataset its name, atomically."""
     ImportDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ImportDatasetRequest, _coordinator_pb2.ImportDatasetResponse]
-    """Stores files from the workers' shared disk as a dataset."""
+    """Stores files that the workers can read themselves as a dataset."""
+    GenerateDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.GenerateDatasetRequest, _coordinator_pb2.GenerateDatasetResponse]
+    """Has the workers store TeraGen's records as a dataset."""
     GetDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.GetDatasetRequest, _coordinator_pb2.GetDatasetResponse]
     """Returns a dataset with the addresses of its live holders."""
     ListDatasets: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ListDatasetsRequest, _coordinator_pb2.ListDatasetsResponse]
     """Lists the named datasets."""
     RemoveDataset: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.RemoveDatasetRequest, _coordinator_pb2.RemoveDatasetResponse]
-    """Removes a dataset. Jobs that are reading it finish first."""
+    """Removes datasets. Jobs that are reading them finish first."""
+    Rebalance: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.RebalanceRequest, _coordinator_pb2.RebalanceResponse]
+    """Places datasets anew, so that workers which joined later hold their share."""
+    DrainWorker: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.DrainWorkerRequest, _coordinator_pb2.DrainWorkerResponse]
+    """Hands a worker's replicas to the others, and then has it exit."""
     ProbeNetwork: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ProbeNetworkRequest, _coordinator_pb2.ProbeNetworkResponse]
     """Measures the network, and says what coding would gain on it."""
     Plan: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.PlanResponse]
@@ -59,6 +65,10 @@ class CoordinatorServiceStub:
     """Queues a job and returns at once."""
     WatchJob: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.WatchJobRequest, _coordinator_pb2.WatchJobResponse]
     """Streams a job's state until it ends."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ListJobsRequest, _coordinator_pb2.ListJobsResponse]
+    """Lists the jobs that are queued or running, and the latest that have ended."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.CancelJobRequest, _coordinator_pb2.CancelJobResponse]
+    """Stops a job, and returns when it has ended."""
     GetSchedule: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.GetScheduleRequest, _coordinator_pb2.GetScheduleResponse]
     """Returns the published schedules of a running or recent job."""
 
@@ -78,13 +88,19 @@ class CoordinatorServiceAsyncStub(CoordinatorServiceStub):
     CommitDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.CommitDatasetRequest, _coordinator_pb2.CommitDatasetResponse]  # type: ignore[assignment]
     """Gives an uploaded dataset its name, atomically."""
     ImportDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.ImportDatasetRequest, _coordinator_pb2.ImportDatasetResponse]  # type: ignore[assignment]
-    """Stores files from the workers' shared disk as a dataset."""
+    """Stores files that the workers can read themselves as a dataset."""
+    GenerateDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.GenerateDatasetRequest, _coordinator_pb2.GenerateDatasetResponse]  # type: ignore[assignment]
+    """Has the workers store TeraGen's records as a dataset."""
     GetDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.GetDatasetRequest, _coordinator_pb2.GetDatasetResponse]  # type: ignore[assignment]
     """Returns a dataset with the addresses of its live holders."""
     ListDatasets: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.ListDatasetsRequest, _coordinator_pb2.ListDatasetsResponse]  # type: ignore[assignment]
     """Lists the named datasets."""
     RemoveDataset: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.RemoveDatasetRequest, _coordinator_pb2.RemoveDatasetResponse]  # type: ignore[assignment]
-    """Removes a dataset. Jobs that are reading it finish first."""
+    """Removes datasets. Jobs that are reading them finish first."""
+    Rebalance: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.RebalanceRequest, _coordinator_pb2.RebalanceResponse]  # type: ignore[assignment]
+    """Places datasets anew, so that workers which joined later hold their share."""
+    DrainWorker: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.DrainWorkerRequest, _coordinator_pb2.DrainWorkerResponse]  # type: ignore[assignment]
+    """Hands a worker's replicas to the others, and then has it exit."""
     ProbeNetwork: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.ProbeNetworkRequest, _coordinator_pb2.ProbeNetworkResponse]  # type: ignore[assignment]
     """Measures the network, and says what coding would gain on it."""
     Plan: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.PlanRequest, _coordinator_pb2.PlanResponse]  # type: ignore[assignment]
@@ -93,6 +109,10 @@ class CoordinatorServiceAsyncStub(CoordinatorServiceStub):
     """Queues a job and returns at once."""
     WatchJob: _aio.UnaryStreamMultiCallable[_coordinator_pb2.WatchJobRequest, _coordinator_pb2.WatchJobResponse]  # type: ignore[assignment]
     """Streams a job's state until it ends."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.ListJobsRequest, _coordinator_pb2.ListJobsResponse]  # type: ignore[assignment]
+    """Lists the jobs that are queued or running, and the latest that have ended."""
+    CancelJob: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.CancelJobRequest, _coordinator_pb2.CancelJobResponse]  # type: ignore[assignment]
+    """Stops a job, and returns when it has ended."""
     GetSchedule: _aio.UnaryUnaryMultiCallable[_coordinator_pb2.GetScheduleRequest, _coordinator_pb2.GetScheduleResponse]  # type: ignore[assignment]
     """Returns the published schedules of a running or recent job."""
 
@@ -145,7 +165,15 @@ class CoordinatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _coordinator_pb2.ImportDatasetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.ImportDatasetResponse, _abc.Awaitable[_coordinator_pb2.ImportDatasetResponse]]:
-        """Stores files from the workers' shared disk as a dataset."""
+        """Stores files that the workers can read themselves as a dataset."""
+
+    @_abc_1.abstractmethod
+    def GenerateDataset(
+        self,
+        request: _coordinator_pb2.GenerateDatasetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.GenerateDatasetResponse, _abc.Awaitable[_coordinator_pb2.GenerateDatasetResponse]]:
+        """Has the workers store TeraGen's records as a dataset."""
 
     @_abc_1.abstractmethod
     def GetDataset(
@@ -169,7 +197,23 @@ class CoordinatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _coordinator_pb2.RemoveDatasetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_coordinator_pb2.RemoveDatasetResponse, _abc.Awaitable[_coordinator_pb2.RemoveDatasetResponse]]:
-        """Removes a dataset. Jobs that are reading it finish first."""
+        """Removes datasets. Jobs that are reading them finish first."""
+
+    @_abc_1.abstractmethod
+    def Rebalance(
+        self,
+        request: _coordinator_pb2.RebalanceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.RebalanceResponse, _abc.Awaitable[_coordinator_pb2.RebalanceResponse]]:
+        """Places datasets anew, so that workers which joined later hold their share."""
+
+    @_abc_1.abstractmethod
+    def DrainWorker(
+        self,
+        request: _coordinator_pb2.DrainWorkerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.DrainWorkerResponse, _abc.Awaitable[_coordinator_pb2.DrainWorkerResponse]]:
+        """Hands a worker's replicas to the others, and then has it exit."""
 
     @_abc_1.abstractmethod
     def ProbeNetwork(
@@ -202,6 +246,22 @@ class CoordinatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_coordinator_pb2.WatchJobResponse], _abc.AsyncIterator[_coordinator_pb2.WatchJobResponse]]:
         """Streams a job's state until it ends."""
+
+    @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _coordinator_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.ListJobsResponse, _abc.Awaitable[_coordinator_pb2.ListJobsResponse]]:
+        """Lists the jobs that are queued or running, and the latest that have ended."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _coordinator_pb2.CancelJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_coordinator_pb2.CancelJobResponse, _abc.Awaitable[_coordinator_pb2.CancelJobResponse]]:
+        """Stops a job, and returns when it has ended."""
 
     @_abc_1.abstractmethod
     def GetSchedule(

@@ -20,9 +20,29 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class JobSpec(_message.Message):
-    """What to run. Only the inputs and the output are required."""
+    """What to run. Only the inputs and the output are required, and with nothing else it is a sort."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParamsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     INPUTS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
@@ -35,6 +55,15 @@ class JobSpec(_message.Message):
     SCHEDULER_FIELD_NUMBER: _builtins.int
     TRANSPORT_FIELD_NUMBER: _builtins.int
     COMPRESSION_FIELD_NUMBER: _builtins.int
+    SORT_FIELD_NUMBER: _builtins.int
+    PYTHON_FIELD_NUMBER: _builtins.int
+    STREAMING_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    OUTPUT_COMPRESSION_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    DELIMITER_FIELD_NUMBER: _builtins.int
+    ALLOW_MISSING_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """As an input, or "scratch:" for output that the holder of the lease will fetch."""
     format: _builtins.str
@@ -50,9 +79,19 @@ class JobSpec(_message.Message):
     """"auto" (the default), "direct", "relay" or "multicast"."""
     compression: _builtins.str
     """"auto" (the default), "zstd" or "none"."""
+    output_compression: _builtins.str
+    """"gzip", "bz2", "xz", "zstd" or empty."""
+    encoding: _builtins.str
+    """Of text files. The default is UTF-8, or what a byte order mark says."""
+    delimiter: _builtins.str
+    """Of CSV files."""
+    allow_missing: _builtins.bool
+    """Read local:// files even though some workers are absent."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each is "dataset:NAME", or "file:///PATH" on a disk that the workers share."""
+        """Each is "dataset:NAME", "s3://BUCKET/KEY", "file:///PATH" on a disk that the workers share, or "local:///PATH"
+        on each worker's own disk. All may be globs.
+        """
 
     @_builtins.property
     def input_placement(self) -> Global___PlacementOptions:
@@ -61,6 +100,20 @@ class JobSpec(_message.Message):
     @_builtins.property
     def scheduler(self) -> Global___Plugin:
         """Schedules each round in place of the built-in scheduler."""
+
+    @_builtins.property
+    def sort(self) -> Global___Sort: ...
+    @_builtins.property
+    def python(self) -> Global___Python: ...
+    @_builtins.property
+    def streaming(self) -> Global___Streaming: ...
+    @_builtins.property
+    def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A Python job's parameters, or a streaming job's Hadoop properties."""
+
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]:
+        """Put in the folder that the job's code runs in."""
 
     def __init__(
         self,
@@ -76,14 +129,181 @@ class JobSpec(_message.Message):
         scheduler: Global___Plugin | None = ...,
         transport: _builtins.str = ...,
         compression: _builtins.str = ...,
+        sort: Global___Sort | None = ...,
+        python: Global___Python | None = ...,
+        streaming: Global___Streaming | None = ...,
+        params: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        files: _abc.Iterable[Global___SideFile] | None = ...,
+        output_compression: _builtins.str = ...,
+        encoding: _builtins.str = ...,
+        delimiter: _builtins.str = ...,
+        allow_missing: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["input_placement", b"input_placement", "scheduler", b"scheduler"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["input_placement", b"input_placement", "program", b"program", "python", b"python", "scheduler", b"scheduler", "sort", b"sort", "streaming", b"streaming"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "format", b"format", "input_placement", b"input_placement", "inputs", b"inputs", "output", b"output", "output_replication", b"output_replication", "overwrite", b"overwrite", "reducers", b"reducers", "scheduler", b"scheduler", "scheme", b"scheme", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_missing", b"allow_missing", "compression", b"compression", "delimiter", b"delimiter", "encoding", b"encoding", "files", b"files", "format", b"format", "input_placement", b"input_placement", "inputs", b"inputs", "output", b"output", "output_compression", b"output_compression", "output_replication", b"output_replication", "overwrite", b"overwrite", "params", b"params", "program", b"program", "python", b"python", "reducers", b"reducers", "scheduler", b"scheduler", "scheme", b"scheme", "sort", b"sort", "streaming", b"streaming", "transport", b"transport"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_program: _TypeAlias = _typing.Literal["sort", "python", "streaming"]  # noqa: Y015
+    _WhichOneofArgType_program: _TypeAlias = _typing.Literal["program", b"program"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_program) -> _WhichOneofReturnType_program | None: ...
+
+Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class Sort(_message.Message):
+    """What a sort orders by. The default is the whole line, or a tera record's key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BY_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    FIELD_SEPARATOR_FIELD_NUMBER: _builtins.int
+    NUMERIC_FIELD_NUMBER: _builtins.int
+    REVERSE_FIELD_NUMBER: _builtins.int
+    UNIQUE_FIELD_NUMBER: _builtins.int
+    field_separator: _builtins.bytes
+    numeric: _builtins.bool
+    reverse: _builtins.bool
+    unique: _builtins.bool
+    @_builtins.property
+    def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For tables: "COLUMN" or "COLUMN:desc", or several of them with commas between."""
+
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For lines, as sort's -k, -t, -n, -r and -u."""
+
+    def __init__(
+        self,
+        *,
+        by: _abc.Iterable[_builtins.str] | None = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        field_separator: _builtins.bytes = ...,
+        numeric: _builtins.bool = ...,
+        reverse: _builtins.bool = ...,
+        unique: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "field_separator", b"field_separator", "keys", b"keys", "numeric", b"numeric", "reverse", b"reverse", "unique", b"unique"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+Global___Sort: _TypeAlias = Sort  # noqa: Y015
+
+@_typing.final
+class Python(_message.Message):
+    """A subclass of hetcdc.Job or hetcdc.Chain, given in one of three ways."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    PICKLED_FIELD_NUMBER: _builtins.int
+    CLASS_NAME_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """A module that defines it."""
+    file: _builtins.str
+    """The side file that defines it."""
+    pickled: _builtins.bytes
+    class_name: _builtins.str
+    """Needed only if the module defines several."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        file: _builtins.str = ...,
+        pickled: _builtins.bytes = ...,
+        class_name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "file", b"file", "pickled", b"pickled", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_name", b"class_name", "code", b"code", "file", b"file", "pickled", b"pickled", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_code: _TypeAlias = _typing.Literal["source", "file", "pickled"]  # noqa: Y015
+    _WhichOneofArgType_code: _TypeAlias = _typing.Literal["code", b"code"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_code) -> _WhichOneofReturnType_code | None: ...
+
+Global___Python: _TypeAlias = Python  # noqa: Y015
+
+@_typing.final
+class Streaming(_message.Message):
+    """Shell commands, with Hadoop Streaming's conventions. Without a reducer, the job only maps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class EnvironmentEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MAPPER_FIELD_NUMBER: _builtins.int
+    COMBINER_FIELD_NUMBER: _builtins.int
+    REDUCER_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    mapper: _builtins.str
+    combiner: _builtins.str
+    reducer: _builtins.str
+    @_builtins.property
+    def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        mapper: _builtins.str = ...,
+        combiner: _builtins.str = ...,
+        reducer: _builtins.str = ...,
+        environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["combiner", b"combiner", "environment", b"environment", "mapper", b"mapper", "reducer", b"reducer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Streaming: _TypeAlias = Streaming  # noqa: Y015
+
+@_typing.final
+class SideFile(_message.Message):
+    """A file that travels with a job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    EXECUTABLE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A relative path."""
+    content: _builtins.bytes
+    executable: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        executable: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "executable", b"executable", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SideFile: _TypeAlias = SideFile  # noqa: Y015
 
 @_typing.final
 class Plugin(_message.Message):
@@ -164,11 +384,20 @@ class Job(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    SUBMITTED_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """"queued", "running", "succeeded", "failed" or "cancelled"."""
     output: _builtins.str
     """Where the result is. A "scratch:" output has gained its id."""
+    description: _builtins.str
+    """Such as "sort dataset:logs"."""
+    submitted: _builtins.float
+    """Seconds since 1970."""
+    status: _builtins.str
+    """What its code last said of itself."""
     @_builtins.property
     def progress(self) -> _containers.RepeatedCompositeFieldContainer[Global___Progress]: ...
     @_builtins.property
@@ -188,10 +417,13 @@ class Job(_message.Message):
         failure: Global___Failure | None = ...,
         report: Global___Report | None = ...,
         output: _builtins.str = ...,
+        description: _builtins.str = ...,
+        submitted: _builtins.float = ...,
+        status: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "output", b"output", "progress", b"progress", "report", b"report", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "failure", b"failure", "id", b"id", "output", b"output", "progress", b"progress", "report", b"report", "state", b"state", "status", b"status", "submitted", b"submitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,22 +464,54 @@ class Failure(_message.Message):
 
     CODE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """The name of a gRPC status code."""
     message: _builtins.str
+    @_builtins.property
+    def place(self) -> Global___Place:
+        """Set between a worker and the coordinator, if one record is the cause."""
+
     def __init__(
         self,
         *,
         code: _builtins.str = ...,
         message: _builtins.str = ...,
+        place: Global___Place | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["place", b"place"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "place", b"place"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
+
+@_typing.final
+class Place(_message.Message):
+    """A line of the input, as one worker can tell it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    position: _builtins.int
+    """Where the worker began to read the file."""
+    line: _builtins.int
+    """Counted from there, from 1."""
+    def __init__(
+        self,
+        *,
+        position: _builtins.int = ...,
+        line: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["line", b"line", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Place: _TypeAlias = Place  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
@@ -291,6 +555,11 @@ class Report(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     COMPRESSION_FIELD_NUMBER: _builtins.int
+    UNCODED_INPUTS_FIELD_NUMBER: _builtins.int
+    INCIDENTS_FIELD_NUMBER: _builtins.int
+    PRINTED_FIELD_NUMBER: _builtins.int
+    OUTPUT_RECORDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_PARTS_FIELD_NUMBER: _builtins.int
     scheme: _builtins.str
     transport: _builtins.str
     input_bytes: _builtins.int
@@ -306,6 +575,10 @@ class Report(_message.Message):
     """Why "auto" chose what it did."""
     job: _builtins.str
     compression: _builtins.str
+    printed: _builtins.str
+    """The end of what the job's code printed."""
+    output_records: _builtins.int
+    output_parts: _builtins.int
     @_builtins.property
     def shuffle(self) -> Global___ShuffleReport: ...
     @_builtins.property
@@ -314,6 +587,14 @@ class Report(_message.Message):
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def per_worker(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkerReport]: ...
+    @_builtins.property
+    def uncoded_inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Inputs on which the map gave different results on different workers, so that they were sent uncoded."""
+
+    @_builtins.property
+    def incidents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the job went on without some workers, or around them."""
+
     def __init__(
         self,
         *,
@@ -333,10 +614,15 @@ class Report(_message.Message):
         reason: _builtins.str = ...,
         job: _builtins.str = ...,
         compression: _builtins.str = ...,
+        uncoded_inputs: _abc.Iterable[_builtins.str] | None = ...,
+        incidents: _abc.Iterable[_builtins.str] | None = ...,
+        printed: _builtins.str = ...,
+        output_records: _builtins.int = ...,
+        output_parts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "shuffle", b"shuffle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "counters", b"counters", "input_bytes", b"input_bytes", "job", b"job", "output_wire_bytes", b"output_wire_bytes", "per_worker", b"per_worker", "placement", b"placement", "reason", b"reason", "replication", b"replication", "scheme", b"scheme", "seconds", b"seconds", "shuffle", b"shuffle", "store_wire_bytes", b"store_wire_bytes", "transport", b"transport", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "counters", b"counters", "incidents", b"incidents", "input_bytes", b"input_bytes", "job", b"job", "output_parts", b"output_parts", "output_records", b"output_records", "output_wire_bytes", b"output_wire_bytes", "per_worker", b"per_worker", "placement", b"placement", "printed", b"printed", "reason", b"reason", "replication", b"replication", "scheme", b"scheme", "seconds", b"seconds", "shuffle", b"shuffle", "store_wire_bytes", b"store_wire_bytes", "transport", b"transport", "uncoded_inputs", b"uncoded_inputs", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -541,7 +827,9 @@ class Packet(_message.Message):
 
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Slice i is cut from the segment that blocks[i] yields for receivers[i]."""
+        """Slice i is cut from the segment that blocks[i] yields for receivers[i]. For a lane that the receiver has
+        taken over from a lost worker, the lane's number times the number of blocks is added.
+        """
 
     @_builtins.property
     def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...

@@ -51,12 +51,28 @@ class File(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    CUTS_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    HEADER_FIELD_NUMBER: _builtins.int
+    DELIMITER_FIELD_NUMBER: _builtins.int
     name: _builtins.bytes
     """Relative to the folder that was named. Bytes, because a file name need not be UTF-8."""
     size: _builtins.int
+    compression: _builtins.str
+    """"gzip", "bz2", "xz", "zstd" or empty."""
+    encoding: _builtins.str
+    """Empty for UTF-8, and for text that is taken as bytes."""
+    header: _builtins.bytes
+    """What a table's rows cannot be read without: a CSV's header, or a Parquet file's footer."""
+    delimiter: _builtins.str
     @_builtins.property
     def origin(self) -> Global___Origin:
         """Set for a file that is read where it is."""
+
+    @_builtins.property
+    def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The offsets, ascending, at which it may be cut between records. Records of a fixed size need none."""
 
     def __init__(
         self,
@@ -64,18 +80,51 @@ class File(_message.Message):
         name: _builtins.bytes = ...,
         size: _builtins.int = ...,
         origin: Global___Origin | None = ...,
+        cuts: _abc.Iterable[_builtins.int] | None = ...,
+        compression: _builtins.str = ...,
+        encoding: _builtins.str = ...,
+        header: _builtins.bytes = ...,
+        delimiter: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "origin", b"origin", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression", b"compression", "cuts", b"cuts", "delimiter", b"delimiter", "encoding", b"encoding", "header", b"header", "name", b"name", "origin", b"origin", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___File: _TypeAlias = File  # noqa: Y015
 
 @_typing.final
+class Dialect(_message.Message):
+    """How to read files. A field left empty follows from the files themselves."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    DELIMITER_FIELD_NUMBER: _builtins.int
+    format: _builtins.str
+    """"tera", "lines", "csv", "jsonl" or "parquet"."""
+    encoding: _builtins.str
+    delimiter: _builtins.str
+    def __init__(
+        self,
+        *,
+        format: _builtins.str = ...,
+        encoding: _builtins.str = ...,
+        delimiter: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delimiter", b"delimiter", "encoding", b"encoding", "format", b"format"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dialect: _TypeAlias = Dialect  # noqa: Y015
+
+@_typing.final
 class Origin(_message.Message):
-    """Where a file is on a disk, and how it looked when it was listed."""
+    """Where a file is, and how it looked when it was listed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -83,12 +132,19 @@ class Origin(_message.Message):
     LISTED_SIZE_FIELD_NUMBER: _builtins.int
     MODIFIED_NS_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
+    """A path, or an s3:// URL."""
     listed_size: _builtins.int
     """Above File.size if the file was growing and its last record was not yet whole."""
     modified_ns: _builtins.int
     fingerprint: _builtins.int
     """XXH3 of the first and last bytes."""
+    worker: _builtins.str
+    """The name of the one worker that has it, if it is a local:// file."""
+    etag: _builtins.str
+    """For an object in S3."""
     def __init__(
         self,
         *,
@@ -96,10 +152,12 @@ class Origin(_message.Message):
         listed_size: _builtins.int = ...,
         modified_ns: _builtins.int = ...,
         fingerprint: _builtins.int = ...,
+        worker: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "listed_size", b"listed_size", "modified_ns", b"modified_ns", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "fingerprint", b"fingerprint", "listed_size", b"listed_size", "modified_ns", b"modified_ns", "path", b"path", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -220,7 +278,7 @@ class Dataset(_message.Message):
     SPLITS_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
     COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
-    JOB_OUTPUT_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     """Empty for scratch data, which lasts only as long as a client's lease."""
@@ -229,8 +287,8 @@ class Dataset(_message.Message):
     """The scheme that placed the splits."""
     compression_ratio: _builtins.float
     """How many times smaller zstd made a sample. 0 if that is not known."""
-    job_output: _builtins.bool
-    """Its files are a job's parts, so a folder that it is fetched to gets a _SUCCESS."""
+    job: _builtins.str
+    """The job whose parts its files are, if any. A folder that it is fetched to then gets a _SUCCESS."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
@@ -252,11 +310,11 @@ class Dataset(_message.Message):
         splits: _abc.Iterable[Global___Split] | None = ...,
         placement: _builtins.str = ...,
         compression_ratio: _builtins.float = ...,
-        job_output: _builtins.bool = ...,
+        job: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "job_output", b"job_output", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "job", b"job", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,25 +22,31 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class ListFilesRequest(_message.Message):
-    """Paths or globs on the shared disk."""
+    """Files that the worker can read itself."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PATTERNS_FIELD_NUMBER: _builtins.int
-    FORMAT_FIELD_NUMBER: _builtins.int
-    format: _builtins.str
-    """Empty to choose by the files' names."""
+    LOCATIONS_FIELD_NUMBER: _builtins.int
+    DIALECT_FIELD_NUMBER: _builtins.int
+    PATHS_ONLY_FIELD_NUMBER: _builtins.int
+    paths_only: _builtins.bool
+    """Give only the files' paths."""
     @_builtins.property
-    def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def locations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each is a "file://", "local://" or "s3://" URL, and all are of one kind."""
+
+    @_builtins.property
+    def dialect(self) -> _storage_pb2.Dialect: ...
     def __init__(
         self,
         *,
-        patterns: _abc.Iterable[_builtins.bytes] | None = ...,
-        format: _builtins.str = ...,
+        locations: _abc.Iterable[_builtins.str] | None = ...,
+        dialect: _storage_pb2.Dialect | None = ...,
+        paths_only: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dialect", b"dialect"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "patterns", b"patterns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dialect", b"dialect", "locations", b"locations", "paths_only", b"paths_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -80,36 +86,234 @@ class ListFilesResponse(_message.Message):
 Global___ListFilesResponse: _TypeAlias = ListFilesResponse  # noqa: Y015
 
 @_typing.final
-class CopyFilesRequest(_message.Message):
-    """The bytes of some files that the receiver is to hold."""
+class Work(_message.Message):
+    """What a worker needs to run one step of a job."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    DATASET_ID_FIELD_NUMBER: _builtins.int
-    FILES_FIELD_NUMBER: _builtins.int
-    EXTENTS_FIELD_NUMBER: _builtins.int
-    dataset_id: _builtins.str
+    SPEC_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    INTERMEDIATE_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    CHUNK_BYTES_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    """Which of a chain's jobs it is."""
+    intermediate: _builtins.bool
+    """Its output is read by the next step."""
+    schema: _builtins.bytes
+    """From InspectResponse."""
+    chunk_bytes: _builtins.int
+    """The most to map at once. It is the same on all workers, so that they produce the same bytes."""
     @_builtins.property
-    def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]: ...
+    def spec(self) -> _job_pb2.JobSpec:
+        """With its format filled in."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]: ...
+    def __init__(
+        self,
+        *,
+        spec: _job_pb2.JobSpec | None = ...,
+        inputs: _abc.Iterable[Global___Input] | None = ...,
+        step: _builtins.int = ...,
+        intermediate: _builtins.bool = ...,
+        schema: _builtins.bytes = ...,
+        chunk_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_bytes", b"chunk_bytes", "inputs", b"inputs", "intermediate", b"intermediate", "schema", b"schema", "spec", b"spec", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Work: _TypeAlias = Work  # noqa: Y015
+
+@_typing.final
+class InspectRequest(_message.Message):
+    """A job, and some of its input that the receiver can read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORK_FIELD_NUMBER: _builtins.int
+    EXTENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def work(self) -> Global___Work: ...
+    @_builtins.property
+    def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]:
+        """A user's map is run on the beginning of each, to learn its cost."""
+
+    def __init__(
+        self,
+        *,
+        work: Global___Work | None = ...,
+        extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extents", b"extents", "work", b"work"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectRequest: _TypeAlias = InspectRequest  # noqa: Y015
+
+@_typing.final
+class InspectResponse(_message.Message):
+    """What the job is like."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REDUCES_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    GROWTH_FIELD_NUMBER: _builtins.int
+    COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    schema: _builtins.bytes
+    """What a table format has learned of its columns."""
+    growth: _builtins.float
+    """The map's output for each byte of input, and how many times smaller zstd makes it."""
+    compression_ratio: _builtins.float
+    cost: _builtins.float
+    """Its time for a byte, in multiples of what a probe's scatter takes. 0 if it was not measured."""
+    @_builtins.property
+    def reduces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """For each step, whether it has a reduce."""
+
+    @_builtins.property
+    def failure(self) -> _job_pb2.Failure: ...
+    def __init__(
+        self,
+        *,
+        reduces: _abc.Iterable[_builtins.bool] | None = ...,
+        schema: _builtins.bytes = ...,
+        growth: _builtins.float = ...,
+        compression_ratio: _builtins.float = ...,
+        cost: _builtins.float = ...,
+        failure: _job_pb2.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "cost", b"cost", "failure", b"failure", "growth", b"growth", "reduces", b"reduces", "schema", b"schema"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectResponse: _TypeAlias = InspectResponse  # noqa: Y015
+
+@_typing.final
+class CountLinesRequest(_message.Message):
+    """Parts of a job's input that the receiver can read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUTS_FIELD_NUMBER: _builtins.int
+    EXTENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]: ...
     @_builtins.property
     def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
     def __init__(
         self,
         *,
-        dataset_id: _builtins.str = ...,
-        files: _abc.Iterable[_storage_pb2.File] | None = ...,
+        inputs: _abc.Iterable[Global___Input] | None = ...,
         extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "extents", b"extents", "files", b"files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extents", b"extents", "inputs", b"inputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CopyFilesRequest: _TypeAlias = CopyFilesRequest  # noqa: Y015
+Global___CountLinesRequest: _TypeAlias = CountLinesRequest  # noqa: Y015
 
 @_typing.final
-class CopyFilesResponse(_message.Message):
+class CountLinesResponse(_message.Message):
+    """The line ends in them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINES_FIELD_NUMBER: _builtins.int
+    lines: _builtins.int
+    def __init__(
+        self,
+        *,
+        lines: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountLinesResponse: _TypeAlias = CountLinesResponse  # noqa: Y015
+
+@_typing.final
+class Files(_message.Message):
+    """Files, end to end."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]: ...
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[_storage_pb2.File] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Files: _TypeAlias = Files  # noqa: Y015
+
+@_typing.final
+class FillReplicasRequest(_message.Message):
+    """The bytes of a dataset that the receiver is to hold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATASET_ID_FIELD_NUMBER: _builtins.int
+    EXTENTS_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    GENERATE_FIELD_NUMBER: _builtins.int
+    HOLDERS_FIELD_NUMBER: _builtins.int
+    dataset_id: _builtins.str
+    generate: _builtins.str
+    """TeraGen's records, with "teragen" or "random" values."""
+    @_builtins.property
+    def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
+    @_builtins.property
+    def files(self) -> Global___Files:
+        """On the shared disk, or in S3."""
+
+    @_builtins.property
+    def holders(self) -> _storage_pb2.Dataset:
+        """The holders that have them now."""
+
+    def __init__(
+        self,
+        *,
+        dataset_id: _builtins.str = ...,
+        extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+        files: Global___Files | None = ...,
+        generate: _builtins.str = ...,
+        holders: _storage_pb2.Dataset | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "generate", b"generate", "holders", b"holders", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "extents", b"extents", "files", b"files", "generate", b"generate", "holders", b"holders", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["files", "generate", "holders"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___FillReplicasRequest: _TypeAlias = FillReplicasRequest  # noqa: Y015
+
+@_typing.final
+class FillReplicasResponse(_message.Message):
     """The replicas are durable."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -123,7 +327,103 @@ class CopyFilesResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CopyFilesResponse: _TypeAlias = CopyFilesResponse  # noqa: Y015
+Global___FillReplicasResponse: _TypeAlias = FillReplicasResponse  # noqa: Y015
+
+@_typing.final
+class SpreadFilesRequest(_message.Message):
+    """A dataset that is being made of local:// files."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATASET_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dataset(self) -> _storage_pb2.Dataset:
+        """With the origins of the receiver's own files."""
+
+    @_builtins.property
+    def route(self) -> _storage_pb2.Route: ...
+    def __init__(
+        self,
+        *,
+        dataset: _storage_pb2.Dataset | None = ...,
+        route: _storage_pb2.Route | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SpreadFilesRequest: _TypeAlias = SpreadFilesRequest  # noqa: Y015
+
+@_typing.final
+class SpreadFilesResponse(_message.Message):
+    """The replicas are durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WIRE_BYTES_FIELD_NUMBER: _builtins.int
+    wire_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        wire_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["wire_bytes", b"wire_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SpreadFilesResponse: _TypeAlias = SpreadFilesResponse  # noqa: Y015
+
+@_typing.final
+class CheckReplicasRequest(_message.Message):
+    """What the receiver should hold of a dataset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATASET_ID_FIELD_NUMBER: _builtins.int
+    EXTENTS_FIELD_NUMBER: _builtins.int
+    dataset_id: _builtins.str
+    @_builtins.property
+    def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
+    def __init__(
+        self,
+        *,
+        dataset_id: _builtins.str = ...,
+        extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "extents", b"extents"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckReplicasRequest: _TypeAlias = CheckReplicasRequest  # noqa: Y015
+
+@_typing.final
+class CheckReplicasResponse(_message.Message):
+    """What is damaged or missing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def damaged(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
+    def __init__(
+        self,
+        *,
+        damaged: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckReplicasResponse: _TypeAlias = CheckReplicasResponse  # noqa: Y015
 
 @_typing.final
 class DropDatasetRequest(_message.Message):
@@ -132,15 +432,21 @@ class DropDatasetRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATASET_ID_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     dataset_id: _builtins.str
+    @_builtins.property
+    def keep(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]:
+        """The replicas that stay."""
+
     def __init__(
         self,
         *,
         dataset_id: _builtins.str = ...,
+        keep: _abc.Iterable[_storage_pb2.Extent] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "keep", b"keep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -256,15 +562,23 @@ class RunJobRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     MAP_FIELD_NUMBER: _builtins.int
     SHUFFLE_FIELD_NUMBER: _builtins.int
     REDUCE_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
-    STAGE_FIELD_NUMBER: _builtins.int
+    REGROUP_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    end: _builtins.bool
+    """The attempt is over for everyone, so what lost workers left in the output's staging folder can go too."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
+    @_builtins.property
+    def stage(self) -> Global___Output:
+        """Sent to one worker, before the start."""
+
     @_builtins.property
     def start(self) -> Global___StartOrder: ...
     @_builtins.property
@@ -278,26 +592,26 @@ class RunJobRequest(_message.Message):
     @_builtins.property
     def commit(self) -> Global___CommitOrder: ...
     @_builtins.property
-    def stage(self) -> Global___FolderOutput:
-        """Sent to one worker, before the start."""
-
+    def regroup(self) -> Global___RegroupOrder: ...
     def __init__(
         self,
         *,
         attempt: Global___Attempt | None = ...,
+        stage: Global___Output | None = ...,
         start: Global___StartOrder | None = ...,
         map: Global___MapOrder | None = ...,
         shuffle: Global___ShuffleOrder | None = ...,
         reduce: Global___ReduceOrder | None = ...,
         store: Global___StoreOrder | None = ...,
         commit: Global___CommitOrder | None = ...,
-        stage: Global___FolderOutput | None = ...,
+        regroup: Global___RegroupOrder | None = ...,
+        end: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "map", b"map", "order", b"order", "reduce", b"reduce", "shuffle", b"shuffle", "stage", b"stage", "start", b"start", "store", b"store"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "end", b"end", "map", b"map", "order", b"order", "reduce", b"reduce", "regroup", b"regroup", "shuffle", b"shuffle", "stage", b"stage", "start", b"start", "store", b"store"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "map", b"map", "order", b"order", "reduce", b"reduce", "shuffle", b"shuffle", "stage", b"stage", "start", b"start", "store", b"store"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "end", b"end", "map", b"map", "order", b"order", "reduce", b"reduce", "regroup", b"regroup", "shuffle", b"shuffle", "stage", b"stage", "start", b"start", "store", b"store"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start", "map", "shuffle", "reduce", "store", "commit", "stage"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["stage", "start", "map", "shuffle", "reduce", "store", "commit", "regroup", "end"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
@@ -305,21 +619,25 @@ Global___RunJobRequest: _TypeAlias = RunJobRequest  # noqa: Y015
 
 @_typing.final
 class RunJobResponse(_message.Message):
-    """An event from a worker: each order gets its answer."""
+    """An event from a worker."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    STAGED_FIELD_NUMBER: _builtins.int
     SAMPLED_FIELD_NUMBER: _builtins.int
     MAPPED_FIELD_NUMBER: _builtins.int
     SHUFFLED_FIELD_NUMBER: _builtins.int
     REDUCED_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
     COMMITTED_FIELD_NUMBER: _builtins.int
-    STAGED_FIELD_NUMBER: _builtins.int
+    REGROUPED_FIELD_NUMBER: _builtins.int
+    STALLED_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
+    @_builtins.property
+    def staged(self) -> Global___Staged: ...
     @_builtins.property
     def sampled(self) -> Global___Sampled: ...
     @_builtins.property
@@ -333,43 +651,56 @@ class RunJobResponse(_message.Message):
     @_builtins.property
     def committed(self) -> Global___Committed: ...
     @_builtins.property
-    def staged(self) -> Global___Staged: ...
+    def regrouped(self) -> Global___Regrouped: ...
     @_builtins.property
-    def failure(self) -> _job_pb2.Failure: ...
+    def stalled(self) -> Global___Stalled: ...
+    @_builtins.property
+    def failure(self) -> _job_pb2.Failure:
+        """The worker does no more for this attempt."""
+
     def __init__(
         self,
         *,
         attempt: Global___Attempt | None = ...,
+        staged: Global___Staged | None = ...,
         sampled: Global___Sampled | None = ...,
         mapped: Global___Mapped | None = ...,
         shuffled: Global___Shuffled | None = ...,
         reduced: Global___Reduced | None = ...,
         stored: Global___Stored | None = ...,
         committed: Global___Committed | None = ...,
-        staged: Global___Staged | None = ...,
+        regrouped: Global___Regrouped | None = ...,
+        stalled: Global___Stalled | None = ...,
         failure: _job_pb2.Failure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "committed", b"committed", "event", b"event", "failure", b"failure", "mapped", b"mapped", "reduced", b"reduced", "sampled", b"sampled", "shuffled", b"shuffled", "staged", b"staged", "stored", b"stored"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "committed", b"committed", "event", b"event", "failure", b"failure", "mapped", b"mapped", "reduced", b"reduced", "regrouped", b"regrouped", "sampled", b"sampled", "shuffled", b"shuffled", "staged", b"staged", "stalled", b"stalled", "stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "committed", b"committed", "event", b"event", "failure", b"failure", "mapped", b"mapped", "reduced", b"reduced", "sampled", b"sampled", "shuffled", b"shuffled", "staged", b"staged", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "committed", b"committed", "event", b"event", "failure", b"failure", "mapped", b"mapped", "reduced", b"reduced", "regrouped", b"regrouped", "sampled", b"sampled", "shuffled", b"shuffled", "staged", b"staged", "stalled", b"stalled", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["sampled", "mapped", "shuffled", "reduced", "stored", "committed", "staged", "failure"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["staged", "sampled", "mapped", "shuffled", "reduced", "stored", "committed", "regrouped", "stalled", "failure"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
 Global___RunJobResponse: _TypeAlias = RunJobResponse  # noqa: Y015
 
 @_typing.final
-class FolderOutput(_message.Message):
-    """Check an output folder on the shared disk, and make a staging folder for it."""
+class Output(_message.Message):
+    """An output that the workers write themselves. As an order: check it, and make room to stage it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PATH_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
     INPUT_PATHS_FIELD_NUMBER: _builtins.int
-    path: _builtins.bytes
+    RESUMING_FIELD_NUMBER: _builtins.int
+    STAGING_PATH_FIELD_NUMBER: _builtins.int
+    location: _builtins.str
+    """A "file://" or "s3://" URL."""
     overwrite: _builtins.bool
+    resuming: _builtins.bool
+    """An earlier attempt began to commit."""
+    staging_path: _builtins.bytes
+    """From Staged."""
     @_builtins.property
     def input_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Files that the output must not replace."""
@@ -377,34 +708,41 @@ class FolderOutput(_message.Message):
     def __init__(
         self,
         *,
-        path: _builtins.bytes = ...,
+        location: _builtins.str = ...,
         overwrite: _builtins.bool = ...,
         input_paths: _abc.Iterable[_builtins.bytes] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_paths", b"input_paths", "overwrite", b"overwrite", "path", b"path"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___FolderOutput: _TypeAlias = FolderOutput  # noqa: Y015
-
-@_typing.final
-class Staged(_message.Message):
-    """Answers a FolderOutput."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    STAGING_PATH_FIELD_NUMBER: _builtins.int
-    staging_path: _builtins.bytes
-    def __init__(
-        self,
-        *,
+        resuming: _builtins.bool = ...,
         staging_path: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["staging_path", b"staging_path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_paths", b"input_paths", "location", b"location", "overwrite", b"overwrite", "resuming", b"resuming", "staging_path", b"staging_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Output: _TypeAlias = Output  # noqa: Y015
+
+@_typing.final
+class Staged(_message.Message):
+    """Answers an Output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAGING_PATH_FIELD_NUMBER: _builtins.int
+    COMMITTED_FIELD_NUMBER: _builtins.int
+    staging_path: _builtins.bytes
+    """Empty for S3."""
+    committed: _builtins.bool
+    """An earlier attempt has already committed."""
+    def __init__(
+        self,
+        *,
+        staging_path: _builtins.bytes = ...,
+        committed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "staging_path", b"staging_path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -416,94 +754,56 @@ class Input(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SIZE_FIELD_NUMBER: _builtins.int
-    DATASET_ID_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
-    size: _builtins.int
+    DATASET_ID_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     dataset_id: _builtins.str
-    """Either the replicas of this dataset..."""
+    """If set, the files are read from this dataset's replicas, and not from their origins."""
+    label: _builtins.str
+    """"dataset:NAME", for a named one."""
     @_builtins.property
-    def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]:
-        """...or these files on the shared disk."""
-
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.File]: ...
     def __init__(
         self,
         *,
-        size: _builtins.int = ...,
-        dataset_id: _builtins.str = ...,
         files: _abc.Iterable[_storage_pb2.File] | None = ...,
+        dataset_id: _builtins.str = ...,
+        label: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "files", b"files", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset_id", b"dataset_id", "files", b"files", "label", b"label"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Input: _TypeAlias = Input  # noqa: Y015
 
 @_typing.final
-class Block(_message.Message):
-    """Records of one batch that are mapped together. It yields one segment for each worker."""
+class Lane(_message.Message):
+    """A run of partitions with one reducer. Lane k is worker k's own; later ones are cut from lost workers' lanes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    EXTENTS_FIELD_NUMBER: _builtins.int
-    SAMPLE_FIELD_NUMBER: _builtins.int
-    MAPPERS_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
-    round: _builtins.int
-    sample: _builtins.bool
-    """One holder of each block samples it."""
-    @_builtins.property
-    def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
-    @_builtins.property
-    def mappers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Each of these maps its own segment, so nobody sends it."""
-
+    FIRST_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    REDUCER_FIELD_NUMBER: _builtins.int
+    first: _builtins.int
+    end: _builtins.int
+    reducer: _builtins.int
     def __init__(
         self,
         *,
-        id: _builtins.int = ...,
-        round: _builtins.int = ...,
-        extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
-        sample: _builtins.bool = ...,
-        mappers: _abc.Iterable[_builtins.int] | None = ...,
+        first: _builtins.int = ...,
+        end: _builtins.int = ...,
+        reducer: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extents", b"extents", "id", b"id", "mappers", b"mappers", "round", b"round", "sample", b"sample"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "first", b"first", "reducer", b"reducer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Block: _TypeAlias = Block  # noqa: Y015
-
-@_typing.final
-class Sampling(_message.Message):
-    """How densely to sample the input."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    STRIDE_BYTES_FIELD_NUMBER: _builtins.int
-    KEEP_EVERY_FIELD_NUMBER: _builtins.int
-    stride_bytes: _builtins.int
-    """One probe is read from each stride of the input."""
-    keep_every: _builtins.int
-    """Of the probes' records, sorted, every n-th is reported."""
-    def __init__(
-        self,
-        *,
-        stride_bytes: _builtins.int = ...,
-        keep_every: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keep_every", b"keep_every", "stride_bytes", b"stride_bytes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Sampling: _TypeAlias = Sampling  # noqa: Y015
+Global___Lane: _TypeAlias = Lane  # noqa: Y015
 
 @_typing.final
 class StartOrder(_message.Message):
@@ -511,57 +811,66 @@ class StartOrder(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    FORMAT_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
-    INPUTS_FIELD_NUMBER: _builtins.int
+    LANES_FIELD_NUMBER: _builtins.int
+    BUCKETS_PER_PARTITION_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
-    ROUNDS_FIELD_NUMBER: _builtins.int
-    SAMPLING_FIELD_NUMBER: _builtins.int
-    STAGING_PATH_FIELD_NUMBER: _builtins.int
+    PROBES_FIELD_NUMBER: _builtins.int
+    PROBE_WEIGHTS_FIELD_NUMBER: _builtins.int
+    MARKS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     WINDOW_BYTES_FIELD_NUMBER: _builtins.int
     ROUTE_FIELD_NUMBER: _builtins.int
     COMPRESS_FIELD_NUMBER: _builtins.int
-    format: _builtins.str
     index: _builtins.int
     """The receiver's own index in workers."""
-    rounds: _builtins.int
-    staging_path: _builtins.bytes
-    """Where parts are written. Empty if they go to a dataset."""
+    buckets_per_partition: _builtins.int
+    blocks: _builtins.int
+    marks: _builtins.int
     window_bytes: _builtins.int
     """The most that the receiver may have on its way to its peers."""
     compress: _builtins.bool
     """Segments that leave their holders are compressed with zstd."""
     @_builtins.property
+    def work(self) -> Global___Work: ...
+    @_builtins.property
     def workers(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Peer]: ...
     @_builtins.property
-    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]: ...
+    def lanes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lane]: ...
     @_builtins.property
-    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]:
-        """The blocks that the receiver maps."""
+    def probes(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]:
+        """Whole records to sample, and how many bytes of the input each run of them stands for."""
 
     @_builtins.property
-    def sampling(self) -> Global___Sampling: ...
+    def probe_weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def output(self) -> Global___Output:
+        """Unset if the output is a dataset."""
+
     @_builtins.property
     def route(self) -> _storage_pb2.Route: ...
     def __init__(
         self,
         *,
-        format: _builtins.str = ...,
+        work: Global___Work | None = ...,
         workers: _abc.Iterable[_storage_pb2.Peer] | None = ...,
         index: _builtins.int = ...,
-        inputs: _abc.Iterable[Global___Input] | None = ...,
-        blocks: _abc.Iterable[Global___Block] | None = ...,
-        rounds: _builtins.int = ...,
-        sampling: Global___Sampling | None = ...,
-        staging_path: _builtins.bytes = ...,
+        lanes: _abc.Iterable[Global___Lane] | None = ...,
+        buckets_per_partition: _builtins.int = ...,
+        blocks: _builtins.int = ...,
+        probes: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+        probe_weights: _abc.Iterable[_builtins.int] | None = ...,
+        marks: _builtins.int = ...,
+        output: Global___Output | None = ...,
         window_bytes: _builtins.int = ...,
         route: _storage_pb2.Route | None = ...,
         compress: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route", "sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output", "route", b"route", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "compress", b"compress", "format", b"format", "index", b"index", "inputs", b"inputs", "rounds", b"rounds", "route", b"route", "sampling", b"sampling", "staging_path", b"staging_path", "window_bytes", b"window_bytes", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "buckets_per_partition", b"buckets_per_partition", "compress", b"compress", "index", b"index", "lanes", b"lanes", "marks", b"marks", "output", b"output", "probe_weights", b"probe_weights", "probes", b"probes", "route", b"route", "window_bytes", b"window_bytes", "work", b"work", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -600,46 +909,96 @@ class Sampled(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MARKS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def marks(self) -> Global___Marks: ...
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The bytes that each mark stands for."""
+
     def __init__(
         self,
         *,
         marks: Global___Marks | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["marks", b"marks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["marks", b"marks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["marks", b"marks", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Sampled: _TypeAlias = Sampled  # noqa: Y015
 
 @_typing.final
+class Block(_message.Message):
+    """Records of one batch that are mapped together. It yields one segment for each lane."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    EXTENTS_FIELD_NUMBER: _builtins.int
+    LANES_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    round: _builtins.int
+    partition: _builtins.int
+    """In a job that only maps, the partition that gets all of the block's output."""
+    @_builtins.property
+    def extents(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.Extent]: ...
+    @_builtins.property
+    def lanes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The lanes whose segments are wanted."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        round: _builtins.int = ...,
+        extents: _abc.Iterable[_storage_pb2.Extent] | None = ...,
+        lanes: _abc.Iterable[_builtins.int] | None = ...,
+        partition: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "partition", b"partition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "extents", b"extents", "id", b"id", "lanes", b"lanes", "partition", b"partition", "round", b"round"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
+    _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__partition) -> _WhichOneofReturnType__partition | None: ...
+
+Global___Block: _TypeAlias = Block  # noqa: Y015
+
+@_typing.final
 class MapOrder(_message.Message):
-    """Map every round, in order."""
+    """Map the blocks, in order. One that was mapped before is answered from the segments kept."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     BOUNDARIES_FIELD_NUMBER: _builtins.int
-    REDUCERS_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def boundaries(self) -> Global___Marks:
-        """The first mark of each bucket but the first."""
+        """In the first order: the first mark of each bucket but the first."""
 
     @_builtins.property
-    def reducers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The worker that reduces each partition. All partitions have the same number of buckets."""
+    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]: ...
+    @_builtins.property
+    def withdrawn(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Blocks of earlier orders that others will map instead."""
 
     def __init__(
         self,
         *,
         boundaries: Global___Marks | None = ...,
-        reducers: _abc.Iterable[_builtins.int] | None = ...,
+        blocks: _abc.Iterable[Global___Block] | None = ...,
+        withdrawn: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["boundaries", b"boundaries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundaries", b"boundaries", "reducers", b"reducers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "boundaries", b"boundaries", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -651,8 +1010,13 @@ class Segments(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    IDS_FIELD_NUMBER: _builtins.int
     LENGTHS_FIELD_NUMBER: _builtins.int
     DIGESTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A lane in a BlockResult. Elsewhere, numbered as in Packet.blocks."""
+
     @_builtins.property
     def lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -662,45 +1026,130 @@ class Segments(_message.Message):
     def __init__(
         self,
         *,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
         lengths: _abc.Iterable[_builtins.int] | None = ...,
         digests: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digests", b"digests", "lengths", b"lengths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digests", b"digests", "ids", b"ids", "lengths", b"lengths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Segments: _TypeAlias = Segments  # noqa: Y015
 
 @_typing.final
-class Mapped(_message.Message):
-    """Answers a MapOrder, once for each round."""
+class Effects(_message.Message):
+    """What some work did beside making its output."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ROUND_FIELD_NUMBER: _builtins.int
-    SEGMENTS_FIELD_NUMBER: _builtins.int
-    RAW_LENGTHS_FIELD_NUMBER: _builtins.int
-    round: _builtins.int
-    @_builtins.property
-    def segments(self) -> Global___Segments:
-        """For each of the sender's blocks in the round, one segment for each worker."""
+    @_typing.final
+    class CountersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-    @_builtins.property
-    def raw_lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Their lengths before any compression. A segment for a fellow mapper has only this."""
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    COUNTERS_FIELD_NUMBER: _builtins.int
+    PRINTED_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    printed: _builtins.str
+    status: _builtins.str
+    records: _builtins.int
+    """The records that a map sent on, or that a reduce took in. Only sorts count them."""
+    @_builtins.property
+    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
-        round: _builtins.int = ...,
+        counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        printed: _builtins.str = ...,
+        status: _builtins.str = ...,
+        records: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "printed", b"printed", "records", b"records", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Effects: _TypeAlias = Effects  # noqa: Y015
+
+@_typing.final
+class BlockResult(_message.Message):
+    """One worker's result for one block."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    RAW_LENGTHS_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    UNREADABLE_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    version: _builtins.int
+    """A digest of all of the block's output, if the map is a user's."""
+    unreadable: _builtins.str
+    """If set, the worker's replica is damaged, and there is no result."""
+    @_builtins.property
+    def segments(self) -> Global___Segments: ...
+    @_builtins.property
+    def raw_lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each worker's own lane, before any compression."""
+
+    @_builtins.property
+    def effects(self) -> Global___Effects: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        version: _builtins.int = ...,
         segments: Global___Segments | None = ...,
         raw_lengths: _abc.Iterable[_builtins.int] | None = ...,
+        effects: Global___Effects | None = ...,
+        unreadable: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["segments", b"segments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "segments", b"segments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["raw_lengths", b"raw_lengths", "round", b"round", "segments", b"segments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "id", b"id", "raw_lengths", b"raw_lengths", "segments", b"segments", "unreadable", b"unreadable", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BlockResult: _TypeAlias = BlockResult  # noqa: Y015
+
+@_typing.final
+class Mapped(_message.Message):
+    """Answers a MapOrder, a few blocks at a time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___BlockResult]: ...
+    def __init__(
+        self,
+        *,
+        blocks: _abc.Iterable[Global___BlockResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -708,34 +1157,32 @@ Global___Mapped: _TypeAlias = Mapped  # noqa: Y015
 
 @_typing.final
 class ShuffleOrder(_message.Message):
-    """The receiver's part of one round's schedule."""
+    """The receiver's part of one wave: a round's schedule, or what is left of it after a loss."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ROUND_FIELD_NUMBER: _builtins.int
+    WAVE_FIELD_NUMBER: _builtins.int
     SENDS_FIELD_NUMBER: _builtins.int
-    EXPECTED_BLOCKS_FIELD_NUMBER: _builtins.int
     EXPECTED_FIELD_NUMBER: _builtins.int
-    round: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    wave: _builtins.int
+    last: _builtins.bool
+    """No other wave is planned."""
     @_builtins.property
     def sends(self) -> _job_pb2.Sends: ...
-    @_builtins.property
-    def expected_blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The blocks whose segments it will get from its peers."""
-
     @_builtins.property
     def expected(self) -> Global___Segments: ...
     def __init__(
         self,
         *,
-        round: _builtins.int = ...,
+        wave: _builtins.int = ...,
         sends: _job_pb2.Sends | None = ...,
-        expected_blocks: _abc.Iterable[_builtins.int] | None = ...,
         expected: Global___Segments | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "sends", b"sends"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "expected_blocks", b"expected_blocks", "round", b"round", "sends", b"sends"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "last", b"last", "sends", b"sends", "wave", b"wave"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -747,33 +1194,142 @@ class Shuffled(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ROUND_FIELD_NUMBER: _builtins.int
-    round: _builtins.int
+    WAVE_FIELD_NUMBER: _builtins.int
+    wave: _builtins.int
     def __init__(
         self,
         *,
-        round: _builtins.int = ...,
+        wave: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["wave", b"wave"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Shuffled: _TypeAlias = Shuffled  # noqa: Y015
 
 @_typing.final
-class ReduceOrder(_message.Message):
-    """Sort the receiver's partitions into parts."""
+class RegroupOrder(_message.Message):
+    """A worker was lost or a transfer broke: give up all transfers, and start afresh with these workers."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    EPOCH_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
+    LANES_FIELD_NUMBER: _builtins.int
+    FIRST_WAVE_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    first_wave: _builtins.int
+    """Pieces of earlier waves are dropped."""
+    @_builtins.property
+    def live(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def lanes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lane]:
+        """All lanes so far."""
+
     def __init__(
         self,
+        *,
+        epoch: _builtins.int = ...,
+        live: _abc.Iterable[_builtins.int] | None = ...,
+        lanes: _abc.Iterable[Global___Lane] | None = ...,
+        first_wave: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "first_wave", b"first_wave", "lanes", b"lanes", "live", b"live"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RegroupOrder: _TypeAlias = RegroupOrder  # noqa: Y015
+
+@_typing.final
+class Regrouped(_message.Message):
+    """Answers a RegroupOrder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    @_builtins.property
+    def received(self) -> Global___Segments:
+        """The segments that have arrived whole."""
+
+    def __init__(
+        self,
+        *,
+        epoch: _builtins.int = ...,
+        received: Global___Segments | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["received", b"received"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "received", b"received"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Regrouped: _TypeAlias = Regrouped  # noqa: Y015
+
+@_typing.final
+class Stalled(_message.Message):
+    """The worker could not send to a peer, and waits for a RegroupOrder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    peer: _builtins.str
+    """The peer's id."""
+    @_builtins.property
+    def failure(self) -> _job_pb2.Failure: ...
+    def __init__(
+        self,
+        *,
+        epoch: _builtins.int = ...,
+        peer: _builtins.str = ...,
+        failure: _job_pb2.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "failure", b"failure", "peer", b"peer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stalled: _TypeAlias = Stalled  # noqa: Y015
+
+@_typing.final
+class ReduceOrder(_message.Message):
+    """Reduce a lane's partitions into parts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LANE_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    MAPPED_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
+    lane: _builtins.int
+    number: _builtins.int
+    """New for each order. The parts are named by it."""
+    @_builtins.property
+    def mapped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The blocks whose segments the receiver has mapped itself, and those that it got from peers."""
+
+    @_builtins.property
+    def received(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        lane: _builtins.int = ...,
+        number: _builtins.int = ...,
+        mapped: _abc.Iterable[_builtins.int] | None = ...,
+        received: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lane", b"lane", "mapped", b"mapped", "number", b"number", "received", b"received"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -785,26 +1341,62 @@ class Reduced(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PARTITION_FIELD_NUMBER: _builtins.int
-    SIZE_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
-    partition: _builtins.int
-    size: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
     records: _builtins.int
+    @_builtins.property
+    def part(self) -> Global___Part: ...
+    @_builtins.property
+    def file(self) -> _storage_pb2.File:
+        """Its size, and where it may be cut."""
+
+    @_builtins.property
+    def effects(self) -> Global___Effects: ...
     def __init__(
         self,
         *,
-        partition: _builtins.int = ...,
-        size: _builtins.int = ...,
+        part: Global___Part | None = ...,
+        file: _storage_pb2.File | None = ...,
         records: _builtins.int = ...,
+        effects: Global___Effects | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "file", b"file", "part", b"part"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition", "records", b"records", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects", "file", b"file", "part", b"part", "records", b"records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reduced: _TypeAlias = Reduced  # noqa: Y015
+
+@_typing.final
+class Part(_message.Message):
+    """One try at one part of the output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    partition: _builtins.int
+    worker: _builtins.int
+    number: _builtins.int
+    """The ReduceOrder's."""
+    def __init__(
+        self,
+        *,
+        partition: _builtins.int = ...,
+        worker: _builtins.int = ...,
+        number: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "partition", b"partition", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final
 class StoreOrder(_message.Message):
@@ -812,23 +1404,32 @@ class StoreOrder(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    EPOCH_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     DATASET_FIELD_NUMBER: _builtins.int
     ROUTE_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
+        """The winners, in the output's order."""
+
     @_builtins.property
     def dataset(self) -> _storage_pb2.Dataset:
-        """Where the parts go; file i is partition i. Unset if the output is a folder."""
+        """Where they go, if the output is a dataset."""
 
     @_builtins.property
     def route(self) -> _storage_pb2.Route: ...
     def __init__(
         self,
         *,
+        epoch: _builtins.int = ...,
+        parts: _abc.Iterable[Global___Part] | None = ...,
         dataset: _storage_pb2.Dataset | None = ...,
         route: _storage_pb2.Route | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "route", b"route"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "epoch", b"epoch", "parts", b"parts", "route", b"route"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -840,12 +1441,14 @@ class Stored(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    EPOCH_FIELD_NUMBER: _builtins.int
     SHUFFLE_WIRE_BYTES_FIELD_NUMBER: _builtins.int
     OUTPUT_WIRE_BYTES_FIELD_NUMBER: _builtins.int
     SPILLED_BYTES_FIELD_NUMBER: _builtins.int
     ENCODE_SECONDS_FIELD_NUMBER: _builtins.int
     DECODE_SECONDS_FIELD_NUMBER: _builtins.int
     REPAIR_BYTES_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
     shuffle_wire_bytes: _builtins.int
     output_wire_bytes: _builtins.int
     spilled_bytes: _builtins.int
@@ -855,6 +1458,7 @@ class Stored(_message.Message):
     def __init__(
         self,
         *,
+        epoch: _builtins.int = ...,
         shuffle_wire_bytes: _builtins.int = ...,
         output_wire_bytes: _builtins.int = ...,
         spilled_bytes: _builtins.int = ...,
@@ -864,7 +1468,7 @@ class Stored(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode_seconds", b"decode_seconds", "encode_seconds", b"encode_seconds", "output_wire_bytes", b"output_wire_bytes", "repair_bytes", b"repair_bytes", "shuffle_wire_bytes", b"shuffle_wire_bytes", "spilled_bytes", b"spilled_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode_seconds", b"decode_seconds", "encode_seconds", b"encode_seconds", "epoch", b"epoch", "output_wire_bytes", b"output_wire_bytes", "repair_bytes", b"repair_bytes", "shuffle_wire_bytes", b"shuffle_wire_bytes", "spilled_bytes", b"spilled_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -872,23 +1476,20 @@ Global___Stored: _TypeAlias = Stored  # noqa: Y015
 
 @_typing.final
 class CommitOrder(_message.Message):
-    """Sent to the worker that staged the output: give the winning parts their names and publish the folder."""
+    """Make the output visible. All workers first complete their uploads, if it is in S3; one then publishes it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    WINNERS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def winners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The attempt that won each partition."""
-
+    PUBLISH_FIELD_NUMBER: _builtins.int
+    publish: _builtins.bool
     def __init__(
         self,
         *,
-        winners: _abc.Iterable[_builtins.int] | None = ...,
+        publish: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["winners", b"winners"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["publish", b"publish"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -900,12 +1501,16 @@ class Committed(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    PUBLISHED_FIELD_NUMBER: _builtins.int
+    published: _builtins.bool
     def __init__(
         self,
+        *,
+        published: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["published", b"published"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -937,7 +1542,7 @@ class Piece(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    ROUND_FIELD_NUMBER: _builtins.int
+    WAVE_FIELD_NUMBER: _builtins.int
     PACKET_FIELD_NUMBER: _builtins.int
     EXTENT_FIELD_NUMBER: _builtins.int
     CHECKSUM_FIELD_NUMBER: _builtins.int
@@ -946,7 +1551,7 @@ class Piece(_message.Message):
     OPENING_FIELD_NUMBER: _builtins.int
     REPAIR_FIELD_NUMBER: _builtins.int
     POLL_FIELD_NUMBER: _builtins.int
-    round: _builtins.int
+    wave: _builtins.int
     """For a shuffle. The piece ends where the receiver's own slice does."""
     checksum: _builtins.int
     number: _builtins.int
@@ -970,7 +1575,7 @@ class Piece(_message.Message):
     def __init__(
         self,
         *,
-        round: _builtins.int = ...,
+        wave: _builtins.int = ...,
         packet: _job_pb2.Packet | None = ...,
         extent: _storage_pb2.Extent | None = ...,
         checksum: _builtins.int = ...,
@@ -982,7 +1587,7 @@ class Piece(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "extent", b"extent", "opening", b"opening", "packet", b"packet", "poll", b"poll", "repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "control", b"control", "extent", b"extent", "needs", b"needs", "number", b"number", "opening", b"opening", "packet", b"packet", "poll", b"poll", "repair", b"repair", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "control", b"control", "extent", b"extent", "needs", b"needs", "number", b"number", "opening", b"opening", "packet", b"packet", "poll", b"poll", "repair", b"repair", "wave", b"wave"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_control: _TypeAlias = _typing.Literal["opening", "repair", "poll"]  # noqa: Y015
     _WhichOneofArgType_control: _TypeAlias = _typing.Literal["control", b"control"]  # noqa: Y015

@@ -40,15 +40,35 @@ class WorkerServiceStub:
                 request_serializer=hetcdc_dot_v1_dot_worker__pb2.ListFilesRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_worker__pb2.ListFilesResponse.FromString,
                 _registered_method=True)
+        self.Inspect = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/Inspect',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.InspectRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.InspectResponse.FromString,
+                _registered_method=True)
+        self.CountLines = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/CountLines',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.CountLinesRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.CountLinesResponse.FromString,
+                _registered_method=True)
         self.RunJob = channel.stream_stream(
                 '/hetcdc.v1.WorkerService/RunJob',
                 request_serializer=hetcdc_dot_v1_dot_worker__pb2.RunJobRequest.SerializeToString,
                 response_deserializer=hetcdc_dot_v1_dot_worker__pb2.RunJobResponse.FromString,
                 _registered_method=True)
-        self.CopyFiles = channel.unary_unary(
-                '/hetcdc.v1.WorkerService/CopyFiles',
-                request_serializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.SerializeToString,
-                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.FromString,
+        self.FillReplicas = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/FillReplicas',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.FillReplicasRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.FillReplicasResponse.FromString,
+                _registered_method=True)
+        self.SpreadFiles = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/SpreadFiles',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.SpreadFilesRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.SpreadFilesResponse.FromString,
+                _registered_method=True)
+        self.CheckReplicas = channel.unary_unary(
+                '/hetcdc.v1.WorkerService/CheckReplicas',
+                request_serializer=hetcdc_dot_v1_dot_worker__pb2.CheckReplicasRequest.SerializeToString,
+                response_deserializer=hetcdc_dot_v1_dot_worker__pb2.CheckReplicasResponse.FromString,
                 _registered_method=True)
         self.Probe = channel.unary_unary(
                 '/hetcdc.v1.WorkerService/Probe',
@@ -67,7 +87,21 @@ class WorkerServiceServicer:
     """
 
     def ListFiles(self, request, context):
-        """Expands a path or glob on the shared disk.
+        """Expands paths, globs or s3:// URLs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Inspect(self, request, context):
+        """Loads a job's code and tries it on a sample.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountLines(self, request, context):
+        """Counts the lines before one that a job failed on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,14 +109,28 @@ class WorkerServiceServicer:
 
     def RunJob(self, request_iterator, context):
         """One attempt at one job: orders go down and events come up. The worker keeps its segments until the
-        stream ends, and then removes all that was not committed.
+        stream ends, and then removes all of its own that was not committed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def CopyFiles(self, request, context):
-        """Stores replicas of files on the shared disk, which the worker reads itself.
+    def FillReplicas(self, request, context):
+        """Stores replicas, whose bytes the worker fetches itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SpreadFiles(self, request, context):
+        """Sends the worker's own files to their holders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckReplicas(self, request, context):
+        """Reads replicas, and says which do not match their checksums.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,15 +158,35 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     request_deserializer=hetcdc_dot_v1_dot_worker__pb2.ListFilesRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_worker__pb2.ListFilesResponse.SerializeToString,
             ),
+            'Inspect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Inspect,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.InspectRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.InspectResponse.SerializeToString,
+            ),
+            'CountLines': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountLines,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.CountLinesRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.CountLinesResponse.SerializeToString,
+            ),
             'RunJob': grpc.stream_stream_rpc_method_handler(
                     servicer.RunJob,
                     request_deserializer=hetcdc_dot_v1_dot_worker__pb2.RunJobRequest.FromString,
                     response_serializer=hetcdc_dot_v1_dot_worker__pb2.RunJobResponse.SerializeToString,
             ),
-            'CopyFiles': grpc.unary_unary_rpc_method_handler(
-                    servicer.CopyFiles,
-                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.FromString,
-                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.SerializeToString,
+            'FillReplicas': grpc.unary_unary_rpc_method_handler(
+                    servicer.FillReplicas,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.FillReplicasRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.FillReplicasResponse.SerializeToString,
+            ),
+            'SpreadFiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.SpreadFiles,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.SpreadFilesRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.SpreadFilesResponse.SerializeToString,
+            ),
+            'CheckReplicas': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckReplicas,
+                    request_deserializer=hetcdc_dot_v1_dot_worker__pb2.CheckReplicasRequest.FromString,
+                    response_serializer=hetcdc_dot_v1_dot_worker__pb2.CheckReplicasResponse.SerializeToString,
             ),
             'Probe': grpc.unary_unary_rpc_method_handler(
                     servicer.Probe,
@@ -170,6 +238,60 @@ class WorkerService:
             _registered_method=True)
 
     @staticmethod
+    def Inspect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.WorkerService/Inspect',
+            hetcdc_dot_v1_dot_worker__pb2.InspectRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.InspectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountLines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.WorkerService/CountLines',
+            hetcdc_dot_v1_dot_worker__pb2.CountLinesRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.CountLinesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def RunJob(request_iterator,
             target,
             options=(),
@@ -197,7 +319,7 @@ class WorkerService:
             _registered_method=True)
 
     @staticmethod
-    def CopyFiles(request,
+    def FillReplicas(request,
             target,
             options=(),
             channel_credentials=None,
@@ -210,9 +332,63 @@ class WorkerService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/hetcdc.v1.WorkerService/CopyFiles',
-            hetcdc_dot_v1_dot_worker__pb2.CopyFilesRequest.SerializeToString,
-            hetcdc_dot_v1_dot_worker__pb2.CopyFilesResponse.FromString,
+            '/hetcdc.v1.WorkerService/FillReplicas',
+            hetcdc_dot_v1_dot_worker__pb2.FillReplicasRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.FillReplicasResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SpreadFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.WorkerService/SpreadFiles',
+            hetcdc_dot_v1_dot_worker__pb2.SpreadFilesRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.SpreadFilesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckReplicas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hetcdc.v1.WorkerService/CheckReplicas',
+            hetcdc_dot_v1_dot_worker__pb2.CheckReplicasRequest.SerializeToString,
+            hetcdc_dot_v1_dot_worker__pb2.CheckReplicasResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,13 +34,21 @@ class WorkerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkerServiceAsyncStub: ...
     ListFiles: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListFilesRequest, _worker_pb2.ListFilesResponse]
-    """Expands a path or glob on the shared disk."""
+    """Expands paths, globs or s3:// URLs."""
+    Inspect: _grpc.UnaryUnaryMultiCallable[_worker_pb2.InspectRequest, _worker_pb2.InspectResponse]
+    """Loads a job's code and tries it on a sample."""
+    CountLines: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CountLinesRequest, _worker_pb2.CountLinesResponse]
+    """Counts the lines before one that a job failed on."""
     RunJob: _grpc.StreamStreamMultiCallable[_worker_pb2.RunJobRequest, _worker_pb2.RunJobResponse]
     """One attempt at one job: orders go down and events come up. The worker keeps its segments until the
-    stream ends, and then removes all that was not committed.
+    stream ends, and then removes all of its own that was not committed.
     """
-    CopyFiles: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CopyFilesRequest, _worker_pb2.CopyFilesResponse]
-    """Stores replicas of files on the shared disk, which the worker reads itself."""
+    FillReplicas: _grpc.UnaryUnaryMultiCallable[_worker_pb2.FillReplicasRequest, _worker_pb2.FillReplicasResponse]
+    """Stores replicas, whose bytes the worker fetches itself."""
+    SpreadFiles: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SpreadFilesRequest, _worker_pb2.SpreadFilesResponse]
+    """Sends the worker's own files to their holders."""
+    CheckReplicas: _grpc.UnaryUnaryMultiCallable[_worker_pb2.CheckReplicasRequest, _worker_pb2.CheckReplicasResponse]
+    """Reads replicas, and says which do not match their checksums."""
     Probe: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ProbeRequest, _worker_pb2.ProbeResponse]
     """One step of a probe: send filler, or compute, for a moment."""
     DropDataset: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DropDatasetRequest, _worker_pb2.DropDatasetResponse]
@@ -52,13 +60,21 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListFiles: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListFilesRequest, _worker_pb2.ListFilesResponse]  # type: ignore[assignment]
-    """Expands a path or glob on the shared disk."""
+    """Expands paths, globs or s3:// URLs."""
+    Inspect: _aio.UnaryUnaryMultiCallable[_worker_pb2.InspectRequest, _worker_pb2.InspectResponse]  # type: ignore[assignment]
+    """Loads a job's code and tries it on a sample."""
+    CountLines: _aio.UnaryUnaryMultiCallable[_worker_pb2.CountLinesRequest, _worker_pb2.CountLinesResponse]  # type: ignore[assignment]
+    """Counts the lines before one that a job failed on."""
     RunJob: _aio.StreamStreamMultiCallable[_worker_pb2.RunJobRequest, _worker_pb2.RunJobResponse]  # type: ignore[assignment]
     """One attempt at one job: orders go down and events come up. The worker keeps its segments until the
-    stream ends, and then removes all that was not committed.
+    stream ends, and then removes all of its own that was not committed.
     """
-    CopyFiles: _aio.UnaryUnaryMultiCallable[_worker_pb2.CopyFilesRequest, _worker_pb2.CopyFilesResponse]  # type: ignore[assignment]
-    """Stores replicas of files on the shared disk, which the worker reads itself."""
+    FillReplicas: _aio.UnaryUnaryMultiCallable[_worker_pb2.FillReplicasRequest, _worker_pb2.FillReplicasResponse]  # type: ignore[assignment]
+    """Stores replicas, whose bytes the worker fetches itself."""
+    SpreadFiles: _aio.UnaryUnaryMultiCallable[_worker_pb2.SpreadFilesRequest, _worker_pb2.SpreadFilesResponse]  # type: ignore[assignment]
+    """Sends the worker's own files to their holders."""
+    CheckReplicas: _aio.UnaryUnaryMultiCallable[_worker_pb2.CheckReplicasRequest, _worker_pb2.CheckReplicasResponse]  # type: ignore[assignment]
+    """Reads replicas, and says which do not match their checksums."""
     Probe: _aio.UnaryUnaryMultiCallable[_worker_pb2.ProbeRequest, _worker_pb2.ProbeResponse]  # type: ignore[assignment]
     """One step of a probe: send filler, or compute, for a moment."""
     DropDataset: _aio.UnaryUnaryMultiCallable[_worker_pb2.DropDatasetRequest, _worker_pb2.DropDatasetResponse]  # type: ignore[assignment]
@@ -73,7 +89,23 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.ListFilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.ListFilesResponse, _abc.Awaitable[_worker_pb2.ListFilesResponse]]:
-        """Expands a path or glob on the shared disk."""
+        """Expands paths, globs or s3:// URLs."""
+
+    @_abc_1.abstractmethod
+    def Inspect(
+        self,
+        request: _worker_pb2.InspectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.InspectResponse, _abc.Awaitable[_worker_pb2.InspectResponse]]:
+        """Loads a job's code and tries it on a sample."""
+
+    @_abc_1.abstractmethod
+    def CountLines(
+        self,
+        request: _worker_pb2.CountLinesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.CountLinesResponse, _abc.Awaitable[_worker_pb2.CountLinesResponse]]:
+        """Counts the lines before one that a job failed on."""
 
     @_abc_1.abstractmethod
     def RunJob(
@@ -82,16 +114,32 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.RunJobResponse], _abc.AsyncIterator[_worker_pb2.RunJobResponse]]:
         """One attempt at one job: orders go down and events come up. The worker keeps its segments until the
-        stream ends, and then removes all that was not committed.
+        stream ends, and then removes all of its own that was not committed.
         """
 
     @_abc_1.abstractmethod
-    def CopyFiles(
+    def FillReplicas(
         self,
-        request: _worker_pb2.CopyFilesRequest,
+        request: _worker_pb2.FillReplicasRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_worker_pb2.CopyFilesResponse, _abc.Awaitable[_worker_pb2.CopyFilesResponse]]:
-        """Stores replicas of files on the shared disk, which the worker reads itself."""
+    ) -> _typing.Union[_worker_pb2.FillReplicasResponse, _abc.Awaitable[_worker_pb2.FillReplicasResponse]]:
+        """Stores replicas, whose bytes the worker fetches itself."""
+
+    @_abc_1.abstractmethod
+    def SpreadFiles(
+        self,
+        request: _worker_pb2.SpreadFilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.SpreadFilesResponse, _abc.Awaitable[_worker_pb2.SpreadFilesResponse]]:
+        """Sends the worker's own files to their holders."""
+
+    @_abc_1.abstractmethod
+    def CheckReplicas(
+        self,
+        request: _worker_pb2.CheckReplicasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.CheckReplicasResponse, _abc.Awaitable[_worker_pb2.CheckReplicasResponse]]:
+        """Reads replicas, and says which do not match their checksums."""
 
     @_abc_1.abstractmethod
     def Probe(

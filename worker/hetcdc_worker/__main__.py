@@ -1,5 +1,6 @@
 """The `hetcdc-worker` program."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import Iterator
@@ -38,12 +39,19 @@ class WorkerOptions(AttachedOptions):
     """Its part of the reduce work, relative to the other workers'."""
     uplink: str | None = None
     """How fast it can send, such as 100Mbit. A slow worker is given less to send."""
+    ephemeral: bool = False
+    """Its data folder will not outlive it, so on SIGTERM it hands its replicas over before it exits."""
+    shared_root: tuple[Path, ...] = ()
+    """A folder that file:// may name. It can be repeated. With --insecure the default is /, and otherwise none."""
+    local_root: tuple[Path, ...] = ()
+    """A folder that local:// may name. It can be repeated."""
 
 
 async def serve(options: WorkerOptions) -> None:
     """Store replicas and run jobs for a hetcdc cluster."""
     from hetcdc.engine import compression
     from hetcdc.engine.memory import MemoryPlan, require_memory
+    from hetcdc.files.finding import Roots
     from hetcdc.rpc.attachment import stay_attached
     from hetcdc.rpc.channels import Channels
     from hetcdc.rpc.serving import serving
@@ -51,6 +59,7 @@ async def serve(options: WorkerOptions) -> None:
     from hetcdc.transport.routes import Outlets
     from hetcdc.v1 import worker_pb2
     from hetcdc.v1.coordinator_pb2 import AttachRequest, AttachResponse, WorkerInfo
+    from hetcdc_worker.leaving import hand_over
     from hetcdc_worker.resources import Resources
     from hetcdc_worker.servicers import DataServicer, WorkerServicer
     from hetcdc_worker.store import Store
@@ -78,10 +87,14 @@ async def serve(options: WorkerOptions) -> None:
             multicast=bool(interface),
             zstd_version=compression.VERSION,
             reduce_share=options.reduce_share,
+            has_local_files=bool(options.local_root),
             uplink_bits_per_second=parse_rate(options.uplink) if options.uplink else 0,
         )
         async with Channels(credentials) as channels:
-            resources = Resources(store, memory, Outlets(channels, interface))
+            shared = Roots(options.shared_root or ([] if credentials else [Path("/")]), "--shared-root")
+            resources = Resources(
+                store, memory, Outlets(channels, interface), shared, Roots(options.local_root, "--local-root")
+            )
             jobs = WorkerServicer(resources)
             services = worker_pb2.DESCRIPTOR.services_by_name
             servicers = {
@@ -94,6 +107,12 @@ async def serve(options: WorkerOptions) -> None:
                 yield Metric("worker_stored_bytes", "gauge", "Replicas on disk.", "", {"": store.stored_bytes()})
                 yield Metric("worker_capacity_bytes", "gauge", "The most it stores.", "", {"": info.capacity_bytes})
                 yield Metric("worker_bytes", "counter", "Bytes sent or spilled.", "kind", dict(resources.bytes_by_kind))
+                yield Metric(
+                    "worker_damaged_replicas", "counter", "Checks that found damage.", "", {"": store.damage_found}
+                )
+
+            def heartbeat() -> AttachRequest:
+                return AttachRequest(damaged_ids=[store.damaged_ids.pop() for _ in range(len(store.damaged_ids))])
 
             def join_multicast(welcome: AttachResponse) -> None:
                 try:
@@ -108,12 +127,24 @@ async def serve(options: WorkerOptions) -> None:
                     info.address = options.advertise or address
                     info.name = resources.name = options.name or f"{socket.gethostname()}:{address.rpartition(':')[2]}"
                     log.info("worker %s is listening on %s", info.name, address)
-                    await stay_attached(
-                        options.coordinator,
-                        channels,
-                        lambda: AttachRequest(worker=info, dataset_ids=store.dataset_ids()),
-                        join_multicast,
+                    attached = asyncio.create_task(
+                        stay_attached(
+                            options.coordinator,
+                            channels,
+                            lambda: AttachRequest(worker=info, dataset_ids=store.dataset_ids()),
+                            join_multicast,
+                            heartbeat,
+                        )
                     )
+                    try:
+                        await asyncio.wait([attached])
+                        attached.result()
+                    except asyncio.CancelledError:
+                        if options.ephemeral:
+                            await hand_over(options.coordinator, channels, info.name)
+                        raise
+                    finally:
+                        attached.cancel()
             finally:
                 await jobs.close()
 

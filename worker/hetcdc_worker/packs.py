@@ -5,9 +5,13 @@
 A pack is never changed once it is sealed.
 """
 
+import errno
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from xxhash import xxh3_64, xxh3_64_intdigest
 
@@ -22,6 +26,10 @@ SUFFIX = ".pack"
 _MAGIC = b"HETCDCPK"
 _TRAILER = struct.Struct("<QQI8s")
 _CHUNK_BYTES = 32 * KIB
+
+
+class Damaged(DataLoss):
+    """This worker's replica cannot be read. Others' may be sound."""
 
 
 def sync_folder(folder: Path) -> None:
@@ -60,7 +68,7 @@ class PackWriter:
         index = PackIndex(
             extents=extents, chunk_bytes=_CHUNK_BYTES, checksums=self._checksums + last
         ).SerializeToString()
-        trailer = _TRAILER.pack(len(index), xxh3_64_intdigest(index), VERSION, _MAGIC)
+        trailer = _TRAILER.pack(len(index), xxh3_64_intdigest(index, seed=VERSION), VERSION, _MAGIC)
         write_at(self._file.fileno(), self._size, memoryview(index + trailer))
         if durable:
             os.fsync(self._file.fileno())
@@ -74,19 +82,19 @@ class Pack:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with path.open("rb") as file:
+        with self._opened() as file:
             end = file.seek(0, os.SEEK_END) - _TRAILER.size
             trailer = os.pread(file.fileno(), _TRAILER.size, max(0, end)).ljust(_TRAILER.size)
             length, checksum, version, magic = _TRAILER.unpack(trailer)
             if magic != _MAGIC or length > end:
                 raise self._damaged()
-            if version > VERSION:
-                raise BadState(
-                    f"{path} has replica format {version}, and this worker reads up to {VERSION}; upgrade hetcdc"
-                )
             serialised = os.pread(file.fileno(), length, end - length)
-        if xxh3_64_intdigest(serialised) != checksum:
+        if xxh3_64_intdigest(serialised, seed=version) != checksum:  # so a flipped bit is not taken for a new version
             raise self._damaged()
+        if version > VERSION:
+            raise BadState(
+                f"{path} has replica format {version}, and this worker reads up to {VERSION}; upgrade hetcdc"
+            )
         self._index = PackIndex.FromString(serialised)
         self._size = end - length
         self.extents = extents_from(self._index.extents)
@@ -95,7 +103,7 @@ class Pack:
         chunk = self._index.chunk_bytes
         end = offset + len(out)
         before, after = bytearray(offset % chunk), bytearray(min(-end % chunk, self._size - end))
-        with self._path.open("rb", buffering=0) as file:
+        with self._opened() as file:
             count = os.preadv(file.fileno(), [before, out, after], offset - len(before))
         found = []
         for start in range(-len(before), len(out), chunk):
@@ -107,5 +115,15 @@ class Pack:
         if count != len(before) + len(out) + len(after) or found != self._index.checksums[first : first + len(found)]:
             raise self._damaged()
 
-    def _damaged(self) -> DataLoss:
-        return DataLoss(f"the replica {self._path} is damaged: it does not match its checksum")
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        try:
+            with self._path.open("rb", buffering=0) as file:
+                yield file
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EIO):
+                raise
+            raise Damaged(f"the replica {self._path} cannot be read: {error.strerror}") from None
+
+    def _damaged(self) -> Damaged:
+        return Damaged(f"the replica {self._path} is damaged: it does not match its checksum")

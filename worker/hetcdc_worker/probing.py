@@ -1,18 +1,11 @@
 """A worker's steps in a probe."""
 
 import asyncio
-import os
 import time
 from collections import deque
-from functools import cache
 
-from hetcdc.engine.blocks import Block
-from hetcdc.engine.mapping import Partitioner, map_block
-from hetcdc.engine.memory import Budget
-from hetcdc.engine.spool import MemoryBlob, Spool
-from hetcdc.formats import format_named
+from hetcdc.engine.calibration import filler, scatter_rate
 from hetcdc.sizes import KIB, MIB
-from hetcdc.sources import Extent
 from hetcdc.transport import Transport
 from hetcdc.transport.multicast.sending import MulticastTransport
 from hetcdc.transport.relayed import RelayTransport
@@ -25,16 +18,10 @@ _PIECES_ON_THE_WAY = 4
 _MULTICAST_DATAGRAMS = 8
 
 
-@cache
-def _filler() -> memoryview:
-    return memoryview(os.urandom(1_000_000))
-
-
 async def probe(resources: Resources, request: ProbeRequest) -> ProbeResponse:
     if not request.receivers:
         threads = [
-            in_thread(_scatter, resources, request.seconds, pool=resources.pool)
-            for _ in range(resources.memory.threads)
+            in_thread(scatter_rate, request.seconds, pool=resources.pool) for _ in range(resources.memory.threads)
         ]
         return ProbeResponse(bytes_per_second=sum(await asyncio.gather(*threads)))
     everyone, response = range(len(request.receivers)), ProbeResponse()
@@ -43,7 +30,7 @@ async def probe(resources: Resources, request: ProbeRequest) -> ProbeResponse:
     ) as transport:
         if isinstance(transport, MulticastTransport):
             for _ in range(_MULTICAST_DATAGRAMS):
-                await transport.send(Piece(), _filler()[:KIB], dict.fromkeys(everyone, KIB))
+                await transport.send(Piece(), filler()[:KIB], dict.fromkeys(everyone, KIB))
             await transport.flushed()
             response.reached.extend(request.receivers[index].name for index in transport.reached())
         else:
@@ -58,7 +45,7 @@ async def _fill(transport: Transport, receivers: range, request: ProbeRequest) -
     """Pieces grow with what has arrived, so that a fast link is filled and a slow one is not swamped."""
 
     async def send(size: int) -> asyncio.Future[None]:
-        await transport.send(Piece(), _filler()[:size], dict.fromkeys(receivers, size))
+        await transport.send(Piece(), filler()[:size], dict.fromkeys(receivers, size))
         return asyncio.ensure_future(transport.flushed())
 
     await (await send(1))  # connecting takes no part in the figure
@@ -68,7 +55,7 @@ async def _fill(transport: Transport, receivers: range, request: ProbeRequest) -
     try:
         while time.monotonic() - started < request.seconds and arrived < request.most_bytes:
             while len(on_the_way) < _PIECES_ON_THE_WAY:
-                size = min(transport.piece_bytes, len(_filler()), max(_FIRST_PIECE_BYTES, arrived // 10))
+                size = min(transport.piece_bytes, len(filler()), max(_FIRST_PIECE_BYTES, arrived // 10))
                 on_the_way.append((size, await send(size)))
             await on_the_way[0][1]
             while on_the_way and on_the_way[0][1].done():
@@ -80,14 +67,3 @@ async def _fill(transport: Transport, receivers: range, request: ProbeRequest) -
     finally:
         for _, flushed in on_the_way:
             flushed.cancel()
-
-
-def _scatter(resources: Resources, seconds: float) -> float:
-    data, done = _filler(), 0
-    partitioner = Partitioner([(bytes([first]) + bytes(9), 0) for first in range(4, 256, 4)], [0], 1)
-    started = time.monotonic()
-    while not done or time.monotonic() - started < seconds:
-        with Spool(Budget(2 * len(data)), resources.store.scratch) as spool:
-            map_block(Block(format_named("tera"), MemoryBlob(data), [Extent(0, len(data))]), partitioner, spool)
-        done += len(data)
-    return done / (time.monotonic() - started)

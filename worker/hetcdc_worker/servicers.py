@@ -1,28 +1,25 @@
 """The worker's gRPC services."""
 
 import asyncio
-import os
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 
 import grpc
 
-from hetcdc import machine
-from hetcdc.engine.compression import sample_ratio
 from hetcdc.errors import Aborted, HetcdcError, explain
-from hetcdc.files.listing import list_files
-from hetcdc.files.reading import FileSet
+from hetcdc.failures import failure_of
 from hetcdc.rpc.serving import Stream
 from hetcdc.sources import Extent, Source
 from hetcdc.transport import Destination
 from hetcdc.transport.frames import pack
 from hetcdc.transport.receiving import Receivers
-from hetcdc.transport.replicas import PULL_BYTES, extents_from, read_piece
+from hetcdc.transport.replicas import PULL_BYTES, download, extent_message, extents_from, read_piece
 from hetcdc.v1 import worker_pb2 as messages
-from hetcdc_worker.inputs import open_shared
+from hetcdc_worker.delivery import send_files
+from hetcdc_worker.inputs import Inputs, list_inputs, open_listed
 from hetcdc_worker.resources import Resources
 from hetcdc_worker.sessions import Session
 from hetcdc_worker.threads import in_thread
+from hetcdc_worker.workshop import Workshop
 
 
 class WorkerServicer:
@@ -32,13 +29,20 @@ class WorkerServicer:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def list_files(self, request: messages.ListFilesRequest) -> messages.ListFilesResponse:
-        listing = await in_thread(list_files, list(map(os.fsdecode, request.patterns)), request.format)
-        files = FileSet(listing.files)
-        ratio = await in_thread(sample_ratio, files, files.size)
-        remote = machine.is_remote(Path(os.fsdecode(listing.files[0].origin.path)))
-        return messages.ListFilesResponse(
-            files=listing.files, format=listing.format.name, compression_ratio=ratio, remote=remote
-        )
+        return await in_thread(list_inputs, self._resources, request)
+
+    async def inspect(self, request: messages.InspectRequest) -> messages.InspectResponse:
+        with ExitStack() as cleanup:
+            workshop = Workshop(self._resources, request.work, cleanup)
+            try:
+                await in_thread(workshop.open)
+                return await workshop.compute(workshop.program.inspect, extents_from(request.extents))
+            except HetcdcError as error:  # a status has room for neither a traceback nor a place
+                return messages.InspectResponse(failure=failure_of(error))
+
+    async def count_lines(self, request: messages.CountLinesRequest) -> messages.CountLinesResponse:
+        inputs = await in_thread(Inputs, request.inputs, self._resources)
+        return messages.CountLinesResponse(lines=await in_thread(inputs.count_lines, extents_from(request.extents)))
 
     async def run_job(self, stream: Stream[messages.RunJobRequest, messages.RunJobResponse]) -> None:
         session = Session(self._resources)
@@ -56,14 +60,34 @@ class WorkerServicer:
             await asyncio.shield(self._close(session))
         await forwarding  # gRPC cannot end a call while a write is pending
 
-    async def copy_files(self, request: messages.CopyFilesRequest) -> messages.CopyFilesResponse:
-        files = await in_thread(open_shared, request.files)
-        async with self._resources.store.receiving(request.dataset_id, durable=True) as replicas:
-            for extent in extents_from(request.extents):
-                for part in extent.cut(PULL_BYTES):
-                    await replicas.accept(*await in_thread(read_piece, files, part))
-            await in_thread(files.verify)
-        return messages.CopyFilesResponse()
+    async def fill_replicas(self, request: messages.FillReplicasRequest) -> messages.FillReplicasResponse:
+        resources, extents = self._resources, extents_from(request.extents)
+        resources.store.expect(request.dataset_id)
+        async with resources.store.receiving(request.dataset_id, durable=True) as replicas:
+            match request.WhichOneof("source"):
+                case "holders":
+                    await download(request.holders, resources.outlets.channels, replicas.append, extents)
+                case "generate":
+                    from hetcdc.teragen import TeraGen
+
+                    await replicas.copy(TeraGen("random" if request.generate == "random" else "teragen"), extents)
+                case _:
+                    files = await in_thread(open_listed, request.files.files, resources.name)
+                    await replicas.copy(files, extents)
+                    await in_thread(files.verify)
+        return messages.FillReplicasResponse()
+
+    async def spread_files(self, request: messages.SpreadFilesRequest) -> messages.SpreadFilesResponse:
+        name, dataset = self._resources.name, request.dataset
+        files = await in_thread(open_listed, dataset.files, name)
+        own = [number for number, file in enumerate(dataset.files) if file.origin.worker == name]
+        wire_bytes = await send_files(self._resources, dataset, request.route, files, own)
+        await in_thread(files.verify)
+        return messages.SpreadFilesResponse(wire_bytes=wire_bytes)
+
+    async def check_replicas(self, request: messages.CheckReplicasRequest) -> messages.CheckReplicasResponse:
+        damaged = await self._resources.store.check(request.dataset_id, extents_from(request.extents))
+        return messages.CheckReplicasResponse(damaged=map(extent_message, damaged))
 
     async def probe(self, request: messages.ProbeRequest) -> messages.ProbeResponse:
         from hetcdc_worker.probing import probe
@@ -71,7 +95,7 @@ class WorkerServicer:
         return await probe(self._resources, request)
 
     async def drop_dataset(self, request: messages.DropDatasetRequest) -> messages.DropDatasetResponse:
-        await self._resources.store.drop(request.dataset_id)
+        await self._resources.store.drop(request.dataset_id, extents_from(request.keep))
         return messages.DropDatasetResponse()
 
     async def close(self) -> None:

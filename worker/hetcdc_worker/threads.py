@@ -9,7 +9,10 @@ _WAITING_FOR_DISK = ThreadPoolExecutor(16, "disk")
 
 
 async def in_thread[*Arguments, T](
-    function: Callable[[*Arguments], T], *arguments: *Arguments, pool: Executor = _WAITING_FOR_DISK
+    function: Callable[[*Arguments], T],
+    *arguments: *Arguments,
+    pool: Executor = _WAITING_FOR_DISK,
+    interrupt: Callable[[], None] = lambda: None,
 ) -> T:
     """If the caller is cancelled, this still waits for the function, so its files and buffers can then be freed."""
     submitted = pool.submit(function, *arguments)
@@ -18,6 +21,7 @@ async def in_thread[*Arguments, T](
         return await asyncio.shield(future)
     except asyncio.CancelledError:
         submitted.cancel()
+        interrupt()
         while not future.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([future])

@@ -1,0 +1,137 @@
+"""Sorting byte strings, and finding their places among boundaries."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetcdc.formats.strings import Flags, Integers, Strings, copy_runs
+
+type Mark = tuple[bytes, int]
+"""A place in the sorted order: a key, and the input position that tells equal keys apart."""
+
+_FEW = 150
+"""Python sorts this many sooner than numpy makes another pass."""
+_FIRST_WIDTH = 24
+
+
+def sort_strings(keys: Strings) -> tuple[Integers, Flags]:
+    """The stable order, and for each place in it whether the key differs from the one before.
+
+    Each pass sorts the runs that are still tied by their next few bytes. Sorting integers is several times faster
+    than argsort, so the run, those bytes and the row are packed into one.
+    """
+    # Padding makes "a" and "a\0" tie, and then the shorter must have been first.
+    padded = bool(((keys.data[keys.starts + keys.lengths - 1] == 0) & (keys.lengths > 0)).any())
+    order = keys.lengths.argsort(kind="stable") if padded else np.arange(len(keys))
+    differs = np.zeros(len(keys), np.bool_)
+    differs[:1] = True
+    places, heads, depth = np.arange(len(keys)), differs.copy(), 0
+    tied = keys.take(order) if padded else keys
+    while len(places) > _FEW:
+        words = tied.words(depth)
+        changes = words[1:] ^ words[:-1]
+        changes *= ~heads[1:]
+        if varying := int(np.bitwise_or.reduce(changes)):
+            shared = (64 - varying.bit_length()) // 8
+            moved, heads, used = _sort_runs(tied.words(depth + shared) if shared else words, heads)
+            order[places], differs[places], tied = order.take(places.take(moved)), heads, tied.take(moved)
+            depth += shared + used
+        else:
+            depth += 8
+        if varying or tied.lengths.min() <= depth:
+            unsettled = _unsettled(heads, tied.lengths, depth)
+            places, heads, tied = places.take(unsettled), heads.take(unsettled), tied.take(unsettled)
+    if len(places):
+        rest = sorted(zip(heads.cumsum().tolist(), tied.tolist(), order[places].tolist(), strict=True))
+        order[places] = [row for _, _, row in rest]
+        differs[places[1:]] = [rest[index][:2] != rest[index - 1][:2] for index in range(1, len(rest))]
+    if padded:
+        differs[1:] |= np.diff(keys.lengths.take(order)) != 0
+    return order, differs
+
+
+def _sort_runs(words: NDArray[np.uint64], heads: Flags) -> tuple[Integers, Flags, int]:
+    """Gives the new order, where the runs now begin, and how many bytes of the words were compared."""
+    runs = heads.cumsum(dtype=np.uint64) - np.uint64(1)
+    row_bits = len(words).bit_length()
+    used = (64 - row_bits - int(runs[-1]).bit_length()) // 8
+    packed = words >> np.uint64(64 - 8 * used)
+    packed |= runs << np.uint64(8 * used)
+    packed <<= np.uint64(row_bits)
+    packed |= np.arange(len(words), dtype=np.uint64)
+    packed.sort()
+    row_mask = np.uint64((1 << row_bits) - 1)
+    heads = np.append(True, (packed[1:] ^ packed[:-1]) > row_mask)
+    packed &= row_mask
+    return packed.view(np.intp), heads, used
+
+
+def _unsettled(heads: Flags, lengths: Integers, depth: int) -> Integers:
+    """The members of runs that have several, of which one goes on beyond the depth."""
+    rows = np.flatnonzero(~(heads & np.append(heads[1:], True)))
+    lengths = lengths.take(rows)
+    if not len(rows) or lengths.min() > depth:
+        return rows
+    firsts = np.flatnonzero(heads.take(rows))
+    return rows[np.logical_or.reduceat(lengths > depth, firsts).repeat(np.diff(firsts, append=len(rows)))]
+
+
+class Boundaries:
+    """The first mark of each bucket but the first."""
+
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        self.buckets = len(marks) + 1
+        self._keys = Strings.of([key for key, _ in marks])
+        self._positions = np.array([position for _, position in marks], np.intp)
+        self._prefixes = self._keys.words()
+        self._longest = int(self._keys.lengths.max(initial=1))
+        self._by_width: dict[int, NDArray[np.bytes_]] = {}
+
+    def locate(
+        self,
+        prefixes: NDArray[np.uint64],
+        keys_of: Callable[[Integers], Strings],
+        positions_of: Callable[[Integers], Integers],
+    ) -> Integers:
+        """For each row, the number of boundaries that are not above its mark. `prefixes` has the keys' first words."""
+        if self.buckets == 1:
+            return np.zeros(len(prefixes), np.intp)
+        buckets = self._prefixes.searchsorted(prefixes)
+        rows, width = np.flatnonzero(self._prefixes.take(buckets, mode="clip") == prefixes), _FIRST_WIDTH
+        while len(rows):
+            width = min(width, self._longest)
+            if width not in self._by_width:
+                self._by_width[width] = _comparable(self._keys, self._positions, width)
+            keys, boundaries = keys_of(rows), self._by_width[width]
+            marks = _comparable(keys, positions_of(rows), width)
+            buckets[rows] = found = boundaries.searchsorted(marks, "right")
+            rows = rows[(keys.lengths > width) & (boundaries.take(found - 1, mode="clip") == marks)]
+            width *= 4
+        return buckets
+
+
+def _comparable(keys: Strings, positions: Integers, width: int) -> NDArray[np.bytes_]:
+    """Marks as items of one size. Those whose keys go on beyond the width tie if their beginnings do."""
+    marks = np.zeros(len(keys), [("key", f"V{width}"), ("length", ">u4"), ("position", ">u8")])
+    places = np.arange(len(keys)) * marks.itemsize
+    copy_runs(keys.data, keys.starts, np.minimum(keys.lengths, width), marks.view(np.uint8), places)
+    marks["length"], marks["position"] = np.minimum(keys.lengths, width + 1), positions * (keys.lengths <= width)
+    return marks.view(f"S{marks.itemsize}")
+
+
+def hash_strings(keys: Strings) -> NDArray[np.uint64]:
+    """The same on every machine. Of a long key, only the length and the two ends count."""
+    hashes = keys.lengths.astype(np.uint64)
+    rows, depth = np.arange(len(keys)), 0
+    while len(rows):
+        ends = keys.starts + keys.lengths
+        words = (keys.words(depth) if depth < 128 else keys.between(ends - (depth - 120), ends).words()) ^ hashes[rows]
+        words *= np.uint64(0x9E3779B97F4A7C15)
+        words ^= words >> np.uint64(29)
+        words *= np.uint64(0xBF58476D1CE4E5B9)
+        hashes[rows] = words ^ (words >> np.uint64(32))
+        depth += 8
+        longer = np.flatnonzero((keys.lengths > depth) & (depth < 256))
+        rows, keys = rows.take(longer), keys.take(longer)
+    return hashes

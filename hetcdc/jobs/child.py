@@ -1,0 +1,135 @@
+"""The process that runs a user's Python. It answers its worker over two pipes, one request at a time."""
+
+import errno
+import gc
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from hetcdc.codecs import compressing
+from hetcdc.feeds import Feed
+from hetcdc.jobs import Job
+from hetcdc.jobs.keys import MisusedJob
+from hetcdc.jobs.loading import load_file, steps_of
+from hetcdc.jobs.output import as_lines
+from hetcdc.jobs.pages import merge_runs
+from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, mapped, prepared
+
+_OURS = str(Path(__file__).parent)
+
+
+class Failed(NamedTuple):
+    text: str
+    line: int | None
+    """Of the feed's record, if it is one that failed."""
+    disk_full: bool
+
+
+class Child:
+    """Each public method is a request. While it runs, it may send lists of runs."""
+
+    def __init__(self, answers: IO[bytes]) -> None:
+        self._answers = answers
+        self._reducer: Reducer | None = None
+
+    def load(
+        self, file: str, class_name: str, pickled: bytes, params: Mapping[str, str], step: int, intermediate: bool
+    ) -> list[tuple[bool, bool]]:
+        """For each step: whether it reduces, and whether it maps batches."""
+        if pickled:
+            sys.path.insert(0, str(Path.cwd()))
+        steps = steps_of(pickle.loads(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
+        self._step, self._params, self._intermediate = steps[step], params, intermediate
+        gc.freeze()
+        return [(hasattr(job, "reduce"), hasattr(job, "map_batch")) for job in steps]
+
+    def begin_map(self, partitions: int, memory_bytes: int) -> None:
+        self._job = prepared(self._step, self._params)
+        self._grouper = Grouper(self._job, partitions, memory_bytes, lambda runs: self.send("runs", runs))
+
+    def map(self, feed: Feed) -> None:
+        self._collect(mapped(self._job, feed), "map")
+
+    def end_map(self) -> dict[str, int]:
+        self._collect(self._job.finish() or (), "finish")
+        self._grouper.flush()
+        return _counters(self._job)
+
+    def reduce(
+        self, source: str, runs: Sequence[tuple[int, int]], part: str, codec: str, memory_bytes: int
+    ) -> tuple[int, dict[str, int]]:
+        job, records = prepared(self._step, self._params), 0
+        with Path(source).open("rb") as pages, Path(part).open("xb") as file, compressing(file, codec) as out:
+            self._reducer = Reducer(job, merge_runs(pages, runs, memory_bytes))
+            for lines, count in as_lines(self._reducer, self._intermediate):
+                out.write(lines)
+                records += count
+        self._reducer = None
+        return records, _counters(job)
+
+    def _collect(self, pairs: Iterable[Pair], method: str) -> None:
+        if hasattr(self._job, "reduce"):
+            self._grouper.add(iter(pairs))
+        else:
+            for lines, _ in as_lines(checked(pairs, method), self._intermediate):
+                self.send("runs", [lines])
+
+    def send(self, kind: str, value: object) -> None:
+        pickle.dump((kind, value), self._answers, 5)
+        self._answers.flush()
+
+    def failure(self, request: str, error: BaseException) -> Failed:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
+        if isinstance(error, MisusedJob):
+            text = str(error)
+        else:
+            shown = traceback.TracebackException.from_exception(error)
+            shown.stack = traceback.StackSummary.from_list(frames)
+            text = "the job's code failed\n" + "".join(shown.format()).replace(f"{Path.cwd()}/", "").rstrip()
+            if isinstance(error, ModuleNotFoundError):
+                text += (
+                    f"\nThe package {error.name} is missing on this worker; install it there, or ship it with --file"
+                )
+        place = self._reducer.place() if self._reducer else ""
+        at_record = request == "map" and hasattr(self._job, "_cursor") and not _is_in(error, Grouper.flush)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not frames
+        return Failed(f"{place}: " * bool(place) + text, self._job._cursor.line() if at_record else None, full)
+
+
+def _is_ours(filename: str) -> bool:
+    return filename.startswith((_OURS, "<frozen importlib"))
+
+
+def _is_in(error: BaseException, function: Any) -> bool:
+    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _counters(job: Job) -> dict[str, int]:
+    for name, amount in job._counters.items():
+        if not isinstance(name, str) or not hasattr(amount, "__index__"):
+            raise MisusedJob(f"count takes a name and a whole number, not {name!r} and {amount!r}")
+    return {name: int(amount) for name, amount in job._counters.items()}
+
+
+def main() -> None:
+    # Standard input and output become the user's, and what the user's code forks must not hold the pipes.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(2, 1)
+    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, answers.fileno()))
+    gc.set_threshold(200_000)  # a task makes millions of small objects, and few cycles
+    child = Child(answers)
+    while requests.peek(1):
+        request, arguments = pickle.load(requests)
+        try:
+            answer = "done", getattr(child, request)(*arguments)
+        except BaseException as error:
+            answer = "failed", tuple(child.failure(request, error))
+        sys.stdout.flush()
+        child.send(*answer)
+    os._exit(0)

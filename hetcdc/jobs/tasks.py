@@ -1,0 +1,154 @@
+"""Running a job's methods: one map task over a block, or one reduce task over a partition."""
+
+import copy
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any
+from zlib import crc32
+
+from hetcdc.feeds import Feed
+from hetcdc.jobs import Job
+from hetcdc.jobs.keys import MisusedJob, encode, unusable
+from hetcdc.jobs.pages import ORDER, Entry, dumps, write_run
+from hetcdc.jobs.records import Cursor
+
+type Pair = tuple[Any, Any]
+
+_IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
+_MAX_BATCH = 1 << 14
+_KEY_BYTES = 250
+"""About what a key takes in memory, with its list and its place in the dictionary."""
+_NOTHING = object()
+
+
+def prepared(job: Job, params: Mapping[str, str]) -> Job:
+    """A new copy, set up."""
+    job = copy.deepcopy(job)
+    job.params, job._counters = params, {}
+    job.setup()
+    return job
+
+
+def _frozen(value: Any) -> Any:
+    """A mapper may change a list after it has yielded it."""
+    if type(value) is tuple and _IMMUTABLE.issuperset(map(type, value)):
+        return value
+    try:
+        return pickle.loads(dumps(value))
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise MisusedJob(f"the value {repr(value)[:200]} cannot be pickled, so it cannot travel: {error}") from None
+
+
+def checked(pairs: Iterable[Any] | None, method: str) -> Iterator[Pair]:
+    for pair in pairs or ():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise not_a_pair(method, pair)
+        yield pair[0], pair[1]
+
+
+def not_a_pair(method: str, found: object) -> MisusedJob:
+    return MisusedJob(f"{method} must yield (key, value) pairs, and it gave {repr(found)[:200]}")
+
+
+def mapped(job: Job, feed: Feed) -> Iterator[Any]:
+    batches = hasattr(job, "map_batch")
+    if batches and feed.kind != "arrow":
+        raise MisusedJob("map_batch takes the rows of csv, jsonl or parquet; define map for this input")
+    job._cursor = Cursor(feed, batches)
+    return chain.from_iterable(
+        filter(None, map(getattr(job, "map_batch" if batches else "map"), job._cursor.records()))
+    )
+
+
+class Grouper:
+    """Collects a map's pairs, and emits them as one sorted run for each partition whenever memory is full."""
+
+    def __init__(self, job: Job, partitions: int, memory_bytes: int, emit: Callable[[list[bytes]], None]) -> None:
+        self._job = job
+        self._partitions = partitions
+        self._memory_bytes = memory_bytes
+        self._emit = emit
+        self._groups: dict[Any, list[Any]] = defaultdict(list)
+        self._batch = 1
+        self._values = self._value_bytes = 0
+
+    def add(self, pairs: Iterator[Any]) -> None:
+        groups, immutable = self._groups, _IMMUTABLE
+        while True:
+            pair: Any = _NOTHING
+            for pair in islice(pairs, self._batch):
+                if type(pair) is not tuple and not isinstance(pair, tuple | list):
+                    raise not_a_pair("map", pair)
+                try:
+                    key, value = pair
+                    groups[key].append(value if type(value) in immutable else _frozen(value))
+                except ValueError:
+                    raise not_a_pair("map", pair) from None
+                except TypeError:
+                    raise unusable(pair[0]) from None
+            if pair is _NOTHING:
+                return
+            # Weighing one value of each batch is near enough, and gives the same answer on every holder.
+            each = 8 if type(value) is int and -5 <= value <= 256 else 48 + 2 * len(dumps(value))
+            self._values, self._value_bytes = self._values + self._batch, self._value_bytes + each * self._batch
+            self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * each)))
+            if self._value_bytes + _KEY_BYTES * len(groups) > self._memory_bytes:
+                self.flush()
+
+    def flush(self) -> None:
+        if not self._groups:
+            return
+        runs: list[list[Entry]] = [[] for _ in range(self._partitions)]
+        choose, count = getattr(self._job, "partition", None), self._partitions
+        sort_key = getattr(self._job, "sort_key", None)
+        for key, values in self._combined().items():
+            code = encode(key)
+            run = runs[_chosen(choose(key, count), count) if choose else crc32(code) % count]
+            if sort_key:
+                run += [(code, encode(sort_key(value)), key, [value]) for value in values]
+            else:
+                run.append((code, b"", key, values))
+        for run in runs:
+            run.sort(key=ORDER if sort_key else itemgetter(0))
+        self._emit([write_run(run, self._value_bytes // self._values // 2) for run in runs])
+        self._groups.clear()
+        self._values = self._value_bytes = 0
+
+    def _combined(self) -> dict[Any, list[Any]]:
+        if not (combine := getattr(self._job, "combine", None)):
+            return self._groups
+        combined: dict[Any, list[Any]] = defaultdict(list)
+        for key, values in self._groups.items():
+            for new_key, value in checked(combine(key, iter(values)), "combine"):
+                combined[new_key].append(value if type(value) in _IMMUTABLE else _frozen(value))
+        return combined
+
+
+def _chosen(partition: Any, count: int) -> int:
+    if not hasattr(partition, "__index__") or not 0 <= partition < count:
+        raise MisusedJob(f"partition must return an integer from 0 to {count - 1}, and it gave {partition!r}")
+    return int(partition)
+
+
+class Reducer:
+    """An iterable of the job's output, which knows the key that it is at."""
+
+    def __init__(self, job: Job, entries: Iterable[Entry]) -> None:
+        self._job = job
+        self._entries = entries
+        self.key: Any = _NOTHING
+
+    def place(self) -> str:
+        return "" if self.key is _NOTHING else f"at the key {repr(self.key)[:200]}"
+
+    def __iter__(self) -> Iterator[Pair]:
+        reduce, values_of = self._job.reduce, itemgetter(3)
+        for _, entries in groupby(self._entries, itemgetter(0)):
+            _, _, self.key, first = next(entries)
+            values = chain(first, chain.from_iterable(map(values_of, entries)))  # noqa: B031
+            yield from checked(reduce(self.key, values), "reduce")
+        self.key = _NOTHING
+        yield from checked(self._job.finish_reduce(), "finish_reduce")
