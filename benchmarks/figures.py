@@ -7,17 +7,15 @@ The first two are planned, and the last two are real sorts. It prints the tables
 
 import shutil
 from collections import defaultdict
-from pathlib import Path
 from typing import Literal
 
 import cyclopts
-from harness import Checker, Table, hetcdc, reported, scratch
+from harness import FIGURES, Checker, Table, hetcdc, reported, scratch
 from matplotlib.figure import Figure
 
 from hetcdc.planning import File, Problem, Worker, plan
 from hetcdc.testbed import start_cluster
 
-FOLDER = Path(__file__).parents[1] / "docs/figures"
 COLOURS = {"plain": "C7", "homogeneous": "C1", "ncdc": "C4", "hct": "C2", "thesis": "C3", "hetcdc": "C0"}
 type Curves = dict[str, dict[int, float]]
 
@@ -34,8 +32,8 @@ def draw(name: str, x_label: str, panels: dict[str, Curves]) -> None:
         for x in curves["hetcdc"]:
             table.row(x, *(f"{points[x]:.3g}" for points in curves.values()))
     figure.suptitle(f"The set-up of figure {name}")
-    FOLDER.mkdir(exist_ok=True)
-    figure.savefig(FOLDER / f"{name}.png", dpi=100)
+    FIGURES.mkdir(exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.png", dpi=100)
 
 
 def planned_loads(capacities: dict[int, list[int]], files: dict[int, int], time_limit: float) -> dict[str, Curves]:
