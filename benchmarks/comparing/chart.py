@@ -16,7 +16,8 @@ def draw(races: Sequence[Race], caption: str, path: Path) -> None:
     for race in races:
         panels[race.work].append(race)
     rows, bars = -(-len(panels) // _COLUMNS), 1 + max(map(len, panels.values()))
-    figure = Figure(figsize=(11, 0.5 + rows * (0.45 + 0.25 * bars)), layout="constrained")
+    figure = Figure(figsize=(11, 0.5 + rows * (0.55 + 0.25 * bars)), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.1, w_pad=0.15)
     figure.suptitle(f"Seconds; shorter is better. {caption}", fontsize=10)
     for index, (work, group) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, _COLUMNS, index + 1)

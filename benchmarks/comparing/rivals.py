@@ -76,7 +76,7 @@ class Rival:
     def _wait(self) -> None:
         replies = self._driver.stdout
         if not (replies and select.select([replies], [], [], _TIMEOUT_S)[0] and replies.readline()):
-            raise Failed(f"{self._peer} failed or did not answer. Its log ends:\n{self._hosts.last_words()}")
+            raise Failed(f"{self._peer} has ended or does not answer. Its log ends:\n{self._hosts.last_words()}")
 
 
 @contextmanager

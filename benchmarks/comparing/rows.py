@@ -125,8 +125,8 @@ def small(bench: Bench) -> Iterator[Finding]:
 
 def join(bench: Bench) -> Iterator[Finding]:
     cases = (
-        ("join", bench.input("pairs", "lines", 200 * MB), joined, "join.py", 2),
-        ("word count", bench.input("words", "lines", 100 * MB), word_counts, "word_count.py", 1),
+        ("join", bench.input("pairs", "lines", 100 * MB), joined, "join.py", 2),
+        ("word count", bench.input("words", "lines", 50 * MB), word_counts, "word_count.py", 1),
     )
     with _testbed(6, "shared") as cluster:
         for work, source, answer_for, example, target in cases:

@@ -1,13 +1,14 @@
 """Each job's answer, from its input alone, and the check of an output against it."""
 
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from harness import Failed
@@ -52,11 +53,10 @@ def sorted_rows(source: Input) -> Answer:
 
 @cache
 def word_counts(source: Input) -> Answer:
-    counts: Counter[str] = Counter()
-    for batch in _read(source.path, "lines"):
-        found = pc.ascii_split_whitespace(pa.array(batch["line"], pa.string())).flatten().value_counts()
-        counts.update(dict(zip(*(field.to_pylist() for field in found.flatten()), strict=True)))
-    return _lines(f"{word}\t{count}\n".encode() for word, count in counts.items() if word)
+    lines = (pa.array(batch["line"], pa.string()) for batch in _read(source.path, "lines"))
+    counts = pa.chunked_array(pc.ascii_split_whitespace(batch).flatten().value_counts() for batch in lines)
+    totals = pa.Table.from_struct_array(counts).group_by("values").aggregate([("counts", "sum")]).to_pylist()
+    return _lines(f"{row['values']}\t{row['counts_sum']}\n".encode() for row in totals if row["values"])
 
 
 @cache
@@ -89,8 +89,10 @@ def _digest(batches: Iterable[Columns]) -> Digest:
     rows = hash_sum = 0
     for batch in batches:
         columns = [batch[name] for name in sorted(batch)]
-        rows += len(columns[0])
-        hash_sum += sum(map(hash, zip(*columns, strict=True)))
+        hashes = np.fromiter(map(hash, zip(*columns, strict=True)), np.int64).view(np.uint64)
+        # A tuple's hash is nearly linear, so without this a sum would miss values that changed rows.
+        hashes = (hashes ^ hashes >> 32) * (hashes | 1)
+        rows, hash_sum = rows + len(hashes), (hash_sum + int(hashes.sum())) % 2**64
     return Digest(rows, hash_sum)
 
 

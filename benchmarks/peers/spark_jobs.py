@@ -18,14 +18,13 @@ _SETTINGS = {
     "spark.executor.extraJavaOptions": _JAVA_OPTIONS,
     "spark.executor.memory": "2g",
     "spark.locality.wait": "0",
-    # The records are incompressible, and no other engine writes checksum files.
-    "spark.shuffle.compress": "false",
+    "spark.io.compression.codec": "zstd",
     "spark.shuffle.spill.compress": "false",
     "spark.sql.parquet.compression.codec": "uncompressed",
     "spark.hadoop.parquet.enable.dictionary": "false",
-    "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
     "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
 }
+_WITHOUT_CHECKSUMS = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
 
 
 class Jobs:
@@ -33,6 +32,8 @@ class Jobs:
         slots = int(workers) if address else os.process_cpu_count() or 1
         sizing = {
             "spark.driver.memory": "2g" if address else "8g",
+            # Spark pads its rows, so on a slow network even random records are worth compressing.
+            "spark.shuffle.compress": bool(address),
             "spark.default.parallelism": slots,
             "spark.sql.shuffle.partitions": slots if address else 4 * slots,
         }
@@ -42,7 +43,8 @@ class Jobs:
             time.sleep(0.2)
 
     def sort_tera(self, source: str, output: str) -> None:
-        self._spark.read.schema("k binary, v binary").parquet(source).orderBy("k").write.parquet(output)
+        records = self._spark.read.schema("k binary, v binary").parquet(source)
+        records.orderBy("k").write.options(**_WITHOUT_CHECKSUMS).parquet(output)
 
     def count_words_with_lambdas(self, source: str, output: str) -> None:
         words = self._spark.sparkContext.textFile(source).flatMap(lambda line: line.split())
