@@ -36,7 +36,7 @@ def main(
     scale
         Multiply the inputs' sizes by this. The targets are meant for 1.
     runs
-        Each time is the best of this many.
+        Each time is the best of this many. With 1, the peers have no warm-up, which Spark needs.
     write
         Replace docs/figures/peers.md and peers.png with this run's rows.
     """
@@ -60,9 +60,7 @@ def main(
         sys.exit(f"These rows failed: {', '.join(failed)}." + " Nothing was written." * write)
     if write:
         command = " ".join(["uv run benchmarks/compare.py", *sys.argv[1:]])
-        preface = (
-            f"Written by `{command}` on {hardware()}.\nEach time is the best of {runs}.\n\nVersions: {versions}.\n"
-        )
+        preface = f"Written by `{command}` on {hardware()}, with `--runs {runs}`.\n\nVersions: {versions}.\n"
         (FIGURES / "peers.md").write_text("\n".join(["# Beside the peers\n", preface, *table.lines, ""]))
         if races:
             chart.draw(races, hardware(), FIGURES / "peers.png")

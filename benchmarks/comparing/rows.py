@@ -53,7 +53,7 @@ def parquet(bench: Bench) -> Iterator[Finding]:
         peak = _peak_bytes(cluster)
     with _local_cluster(memory=(memory := _tight_memory(bench))) as cluster:
         replace(bench, runs=1).job(answer, cluster, *job)
-        bounded = f"{megabytes(_peak_bytes(cluster))} MB with `--memory {megabytes(memory)}MB`"
+        bounded = f"{megabytes(_peak_bytes(cluster))} MB with `--memory {memory}`"
     ours = Timing(seconds, f"a worker peaks at {megabytes(peak)} MB, and at {bounded}")
     for peer, target in (("duckdb", 1), ("dask", 2)):
         with rivals.on_one_host(peer) as rival:
@@ -147,7 +147,7 @@ def tenfold(bench: Bench) -> Iterator[Finding]:
         if not any(worker["spilled_bytes"] for worker in report["per_worker"]):
             raise Failed(f"the sort of {_size(source)} did not spill; use a larger --scale")
     sources[1].remove()
-    work, base = f"sort {_size(sources[1])} with `--memory {megabytes(memory)}MB`", _size(sources[0])
+    work, base = f"sort {_size(sources[1])} with `--memory {memory}`", _size(sources[0])
     note = f"{base} takes {seconds[0]:.2f} s"
     yield Limit(work, Timing(seconds[1], note), seconds[1] / seconds[0], 13, "x the time")
     note = f"a worker peaks at {megabytes(peaks[1])} MB, and at {megabytes(peaks[0])} MB for {base}"
@@ -194,8 +194,8 @@ def _as_parquet(source: Input) -> tuple[Input, Answer]:
     return replace(source, format="parquet"), sorted_rows(source)._replace(format="parquet")
 
 
-def _tight_memory(bench: Bench) -> int:
-    return max(MB, round(200 * MB * bench.scale))
+def _tight_memory(bench: Bench) -> str:
+    return f"{max(1, round(200 * bench.scale))}MB"
 
 
 def _peak_bytes(cluster: Cluster) -> int:

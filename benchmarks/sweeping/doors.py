@@ -90,12 +90,14 @@ class RawGrpc:
     def remove(self, name: str) -> None:
         self._stub.RemoveDataset(messages.RemoveDatasetRequest(name=name))
 
-    def sort(self, inputs: Sequence[str], output: str) -> None:
-        spec = JobSpec(inputs=map(_url, inputs), output=_url(output))
-        job = self._stub.SubmitJob(messages.SubmitJobRequest(spec=spec)).job
-        *_, last = self._stub.WatchJob(messages.WatchJobRequest(job=job))
-        if last.job.state != "succeeded":
-            raise Failed(last.job.failure.message)
+    def sort(self, inputs: Sequence[str], output: str, by: str = "") -> None:
+        self._job(inputs, output, sort={"by": [by]} if by else None)
+
+    def run(self, job: str, inputs: Sequence[str], output: str) -> None:
+        self._job(inputs, output, python={"source": Path(job).read_text()})
+
+    def streaming(self, inputs: Sequence[str], output: str, **commands: str) -> None:
+        self._job(inputs, output, streaming=commands)
 
     def plan(self, problem: Path) -> dict[str, Any]:
         planned = self._stub.Plan(ParseDict(json.loads(problem.read_text()), messages.PlanRequest()))
@@ -103,6 +105,13 @@ class RawGrpc:
 
     def status(self) -> messages.GetStatusResponse:
         return self._stub.GetStatus(messages.GetStatusRequest())
+
+    def _job(self, inputs: Sequence[str], output: str, **program: object) -> None:
+        spec = JobSpec(inputs=map(_url, inputs), output=_url(output), **program)
+        job = self._stub.SubmitJob(messages.SubmitJobRequest(spec=spec)).job
+        *_, last = self._stub.WatchJob(messages.WatchJobRequest(job=job))
+        if last.job.state != "succeeded":
+            raise Failed(last.job.failure.message)
 
 
 type Door = Command | RawGrpc | hetcdc.Cluster

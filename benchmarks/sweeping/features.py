@@ -14,7 +14,7 @@ from harness import EXAMPLES, Failed, timed
 
 from hetcdc import HetcdcError
 from hetcdc.planning import check_plan, plan_from_json, problem_from_json
-from sweeping.doors import WORKERS, Door, RawGrpc
+from sweeping.doors import WORKERS, Door
 
 _DATASET = "sweep"
 _PLANNED_WORKERS = 10
@@ -132,8 +132,6 @@ class Feature(NamedTuple):
     has_rate: bool = True
 
     def offered_by(self, door: Door) -> bool:
-        if isinstance(door, RawGrpc) and self.kind == "orders":  # its sort takes no columns
-            return False
         return any(hasattr(door, method) for method in self.methods)
 
 
