@@ -60,8 +60,9 @@ def main(
         sys.exit(f"These rows failed: {', '.join(failed)}." + " Nothing was written." * write)
     if write:
         command = " ".join(["uv run benchmarks/compare.py", *sys.argv[1:]])
-        preface = f"Written by `{command}` on {hardware()}, with `--runs {runs}`.\n\nVersions: {versions}.\n"
-        (FIGURES / "peers.md").write_text("\n".join(["# Beside the peers\n", preface, *table.lines, ""]))
+        method = f"Written by `{command}` on {hardware()}. Times are the best of {runs}."
+        paragraphs = ("# Beside the peers", method, f"Versions: {versions}.", "\n".join(table.lines))
+        (FIGURES / "peers.md").write_text("\n\n".join(paragraphs) + "\n")
         if races:
             chart.draw(races, hardware(), FIGURES / "peers.png")
 

@@ -91,7 +91,7 @@ class RawGrpc:
         self._stub.RemoveDataset(messages.RemoveDatasetRequest(name=name))
 
     def sort(self, inputs: Sequence[str], output: str, by: str = "") -> None:
-        self._job(inputs, output, sort={"by": [by]} if by else None)
+        self._job(inputs, output, **{"sort": {"by": [by]}} if by else {})
 
     def run(self, job: str, inputs: Sequence[str], output: str) -> None:
         self._job(inputs, output, python={"source": Path(job).read_text()})
