@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from cyclopts import App
-
-from hetcdc.cli import cluster, data, demo, jobs, network, plan
+from hetcdc.cli import cluster, credentials, data, demo, jobs, network, plan
 from hetcdc.commands import make_app, run_app
 
 
@@ -26,7 +24,5 @@ def main() -> None:
     )
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)
-    credentials = App("credentials", "Make the certificates that lock a cluster.", sort_key=len(commands))
-    credentials.command(cluster.init)
-    app.command(credentials)
+    app.command(credentials.commands(sort_key=len(commands)))
     run_app(app)

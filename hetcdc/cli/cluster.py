@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hetcdc.cli.options import ClusterOptions, Json, PlacingOptions, TransferOptions
@@ -168,17 +167,3 @@ def status(*, as_json: Json = False, cluster: ClusterOptions = ClusterOptions())
     for relay in found.relays:
         print(f"a relay at {relay}")
     print(f"{len(found.workers)} live worker(s); {format_size(found.under_replicated_bytes)} under-replicated")
-
-
-def init(folder: Path, /) -> None:
-    """Make a certificate authority, and the certificate that the cluster's services and clients share.
-
-    Parameters
-    ----------
-    folder
-        Where they go. Pass it to --credentials.
-    """
-    from hetcdc.credentials import create_credentials
-
-    create_credentials(folder)
-    print(f"Wrote credentials to {folder}. Copy ca.crt, tls.crt and tls.key to each machine, and keep ca.key apart.")
