@@ -1,0 +1,1 @@
+"""Runs the deployment for real. `run` is the entry point, and each file in `steps` is one step."""

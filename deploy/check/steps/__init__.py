@@ -1,0 +1,1 @@
+"""Each has a `main`, which runs in an empty folder, in namespaces of its own."""
