@@ -22,7 +22,7 @@ x-service: &service
   <<: *hetcdc
   restart: unless-stopped
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:9070/metrics')"]
+    test: no_proxy=127.0.0.1 python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:9070/metrics')"
     interval: 5s
     start_period: 60s
 

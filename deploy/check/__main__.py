@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from deploy.check import downloads, isolation
-from deploy.check.harness import RESULTS
+from deploy.check.harness import RESULTS, Failed
 
 STEPS = ("image", "compose", "kubernetes", "grpcurl", "prometheus", "s3")
 
@@ -35,4 +35,9 @@ def main(steps: list[str]) -> int:
     return int("failed" in outcomes)
 
 
-sys.exit(main(sys.argv[1:] or list(STEPS)))
+try:
+    sys.exit(main(sys.argv[1:] or list(STEPS)))
+except Failed as failure:
+    sys.exit(str(failure))
+except KeyboardInterrupt:
+    sys.exit("interrupted")

@@ -12,13 +12,15 @@ from deploy.check.harness import PROJECT, WORK, run
 
 CACHE = Path(os.environ.get("CHECK_CACHE") or WORK / "downloads").absolute()
 BIN = WORK / "bin"
+CONDA = CACHE / "conda"
 DEBIAN = CACHE / "debian"
 ROOT = CACHE / "root"
 WHEELS = WORK / "wheels"
+EMULATOR = None if platform.machine() == "x86_64" else "/usr/bin/qemu-x86_64"
 ADDED_PACKAGE = "sortedcontainers"
 """It stands for what a user's job imports."""
 
-_CONDA_PACKAGES = ("docker-compose", "grpcurl", "kubernetes-client", "kubernetes-server", "minio-server")
+_CONDA_PACKAGES = ("docker-compose", "grpcurl", "kubernetes-client", "kubernetes-server", "minio-server", "prometheus")
 _CONDA_PROGRAMS = ("docker-compose", "grpcurl", "kubectl", "kube-apiserver", "kube-controller-manager", "minio")
 _PYTHON_NEEDS = "libbz2-1.0,libexpat1,libffi8,liblzma5,libreadline8,libsqlite3-0,libssl3,libstdc++6,libzstd1"
 
@@ -26,10 +28,10 @@ _PYTHON_NEEDS = "libbz2-1.0,libexpat1,libffi8,liblzma5,libreadline8,libsqlite3-0
 def fetch_programs() -> None:
     """conda-forge builds these for x86 only, so other machines emulate them."""
     create = ("micromamba", "create", "--yes", "--quiet", "--platform", "linux-64", "--channel", "conda-forge")
-    folder = _once(CACHE / "conda", lambda folder: run(*create, "--prefix", folder, *_CONDA_PACKAGES))
-    emulator = "" if platform.machine() == "x86_64" else "qemu-x86_64 -L /usr/x86_64-linux-gnu"
+    _once(CONDA, lambda folder: run(*create, "--prefix", folder, *_CONDA_PACKAGES))
+    emulator = f"{EMULATOR} -L /usr/x86_64-linux-gnu" if EMULATOR else ""
     for name in _CONDA_PROGRAMS:
-        _launcher(name, f'exec {emulator} "{folder}/bin/{name}" "$@"')
+        _launcher(name, f'exec {emulator} "{CONDA}/bin/{name}" "$@"')
     _launcher("docker", '[ "$1" = compose ] && shift && exec docker-compose "$@"')
 
 

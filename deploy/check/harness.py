@@ -31,6 +31,7 @@ def require(condition: object, otherwise: object) -> None:
 @contextmanager
 def claim(text: str) -> Iterator[None]:
     """One counted result. After a failure the step goes on, so that one run shows all that is wrong."""
+    started = time.monotonic()
     try:
         yield
     except Exception as error:
@@ -38,7 +39,7 @@ def claim(text: str) -> Iterator[None]:
         print(f"FAILED  {text}\n{textwrap.indent(detail, ' ' * 8)}", flush=True)
         outcome = "failed"
     else:
-        print(f"ok      {text}", flush=True)
+        print(f"ok      {text} ({time.monotonic() - started:.0f} s)", flush=True)
         outcome = "passed"
     with RESULTS.open("a") as results:
         print(outcome, file=results)

@@ -3,7 +3,6 @@
 import itertools
 import socket
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -38,15 +37,12 @@ class Kubelet:
                     self.threads[-1].start()
 
     def _keep(self, pod: Json) -> None:
-        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         if pod["spec"]["containers"][0]["image"].startswith("grafana/"):
             return
         try:
             self._live(pod, next(self._numbers))
-        except Exception:
-            if not self.closing.is_set():
-                said = log.read_text()[-1500:] if (log := Path(f"{uid}.log")).exists() else ""
-                self.faults.append(f"{name}: {traceback.format_exc(-1)}{said}")
+        except Exception as error:
+            self.faults.append(f"{pod['metadata']['name']}: {error!r}")
 
     def _live(self, pod: Json, number: int) -> None:
         uid, address = pod["metadata"]["uid"], f"10.89.0.{number}"
@@ -70,7 +66,7 @@ class Kubelet:
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": f"{datetime.now(UTC):%FT%TZ}"}
             _report(pod, {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": [ready]})
             while not deleted.wait(0.5):
-                require(process.poll() is None, "it ended by itself")
+                require(process.poll() is None or self.closing.is_set(), "it ended by itself")
             attempt("podman", "kill", "--signal=TERM", name_of(pod))
             process.wait(pod["spec"]["terminationGracePeriodSeconds"])
 

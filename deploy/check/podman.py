@@ -46,7 +46,8 @@ def engine() -> Iterator[None]:
         (WORK / variable).write_text(content)
     os.environ["BUILDAH_ISOLATION"] = "chroot"  # needs no cgroup
     if attempt("podman", "image", "exists", IMAGE).returncode:
-        _import_stand_ins()
+        _import_prometheus(Path("root"))
+        _import_base(Path("root"))
         build(IMAGE)
     try:
         yield
@@ -80,20 +81,28 @@ def address_of(container: dict[str, Any]) -> str:
     return str(network["IPAddress"])
 
 
-def _import_stand_ins() -> None:
-    root = Path("root")
+def _import_prometheus(root: Path) -> None:
+    """conda-forge's, since Debian's cannot discover pods."""
     run("cp", "--archive", downloads.ROOT, root)
-    shutil.copy(downloads.DEBIAN / "usr/bin/prometheus", root / "usr/bin")
+    shutil.copy(downloads.CONDA / "bin/prometheus", root / "usr/bin")
+    command = ["/usr/bin/prometheus"]
+    if downloads.EMULATOR:
+        command.insert(0, downloads.EMULATOR)
+        shutil.copy(downloads.EMULATOR, root / "usr/bin")
+        for library in re.findall(r"=> (/\S+)", run("ldd", downloads.EMULATOR)):
+            shutil.copy(library, root / "usr/lib")
     run("install", "-d", "-o", "65534", "-g", "65534", root / "prometheus")
-    prometheus = _named_in("compose.yaml", r"image: (prom/\S+)")
-    _import(root, f"docker.io/{prometheus}", 'ENTRYPOINT ["/usr/bin/prometheus"]', "USER 65534")
+    name = _named_in("compose.yaml", r"image: (prom/\S+)")
+    _import(root, f"docker.io/{name}", f"ENTRYPOINT {json.dumps(command)}", "USER 65534")
 
+
+def _import_base(root: Path) -> None:
+    run("cp", "--archive", downloads.ROOT, root)
     _copy_python(root / "usr/local")
     run("ldconfig", "-r", root)
     shutil.copytree(downloads.WHEELS, root / "wheels")
     offline = "ENV PIP_NO_INDEX=1", "ENV PIP_FIND_LINKS=/wheels", "ENV PATH=/usr/local/bin:/usr/bin:/usr/sbin"
     _import(root, "docker.io/library/" + _named_in("Dockerfile", r"BASE_IMAGE=(\S+)"), *offline)
-    shutil.rmtree(root)
 
 
 def _copy_python(target: Path) -> None:
@@ -111,4 +120,4 @@ def _named_in(file: str, pattern: str) -> str:
 def _import(root: Path, name: str, *changes: str) -> None:
     run("tar", "--create", "--file=root.tar", "--directory", root, ".")
     run("podman", "import", *(f"--change={change}" for change in changes), "root.tar", name)
-    Path("root.tar").unlink()
+    run("rm", "-r", "root.tar", root)

@@ -11,5 +11,11 @@ def query(address: str, expression: str) -> list[float]:
 
 
 def require_watching(address: str, services: int) -> None:
-    eventually(f"{services} targets to be up", lambda: query(address, 'up{job="hetcdc"}') == [1] * services, 60)
+    def all_up() -> bool:
+        targets = fetch_json(f"http://{address}/api/v1/targets")["data"]["activeTargets"]
+        states = [(target["scrapeUrl"], target["health"], target["lastError"]) for target in targets]
+        require([health for _, health, _ in states] == ["up"] * services, states)
+        return True
+
+    eventually(f"{services} targets to be up", all_up, 60)
     require(fetch_json(f"http://{address}/api/v1/rules")["data"]["groups"], "it has loaded no alert rules")

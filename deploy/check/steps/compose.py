@@ -16,15 +16,14 @@ from deploy.check.manual import follow
 from deploy.check.queries import require_watching
 
 _COMPOSE = "docker", "compose"
-_CLIENT = *_COMPOSE, "run", "--rm", "client"
 _FROM_OUTSIDE = "--coordinator=127.0.0.1:7070", "--credentials=keys"
 
 
 def main() -> None:
     with podman.engine(), _docker_api():
         _configure()
+        said = follow("docker compose up --build")
         with claim("it comes up, and sorts over multicast"):
-            said = follow("docker compose up --build")
             require("coded over multicast" in said and "same records" in said, said)
             workers = [*_containers("worker"), *_containers("worker-large")]
             require(all(_datagrams_received(worker) > 1000 for worker in workers), "multicast did not arrive")
@@ -96,6 +95,12 @@ def _datagrams_received(container: dict[str, Any]) -> int:
     return int(values[names.index("InMcastOctets")]) // 1500
 
 
+def _from_inside(expected: str, *arguments: str) -> None:
+    """By what it prints: podman's API can lose the exit status of a container that is removed."""
+    done = attempt(*_COMPOSE, "run", "--rm", "client", *arguments)
+    require(expected in done.stdout, done.stdout + done.stderr)
+
+
 def _workers() -> list[dict[str, Any]]:
     return list(json.loads(run("hetcdc", "status", "--json", *_FROM_OUTSIDE))["workers"])
 
@@ -111,11 +116,11 @@ def _renew_and_recreate() -> None:
     _wait_for_workers(4)  # with the certificate that was fetched before
     run(*_COMPOSE, "cp", "coordinator:/etc/hetcdc/credentials/tls.crt", "renewed.crt")
     require(Path("renewed.crt").read_text() != Path("keys/tls.crt").read_text(), "the certificate is the old one")
-    run(*_CLIENT, "validate", "dataset:outside", "--against", "dataset:example")
+    _from_inside("same records", "validate", "dataset:outside", "--against", "dataset:example")
 
 
 def _kill_in_mid_job() -> None:
-    run(*_CLIENT, "gen", "dataset:large", "--size=400MB", "--file-sizes=20MB", "--values=random")
+    _from_inside("Wrote", "gen", "dataset:large", "--size=400MB", "--file-sizes=20MB", "--values=random")
     victim, coordinator = _containers("worker-large")[0], podman.address_of(_containers("coordinator")[0])
     metrics = f"{podman.address_of(victim)}:9070"
     idle_s = metric(metrics, "process_cpu_seconds_total")
@@ -132,4 +137,4 @@ def _kill_in_mid_job() -> None:
         run("podman", "kill", victim["Id"])
         require(metric(f"{coordinator}:9070", "hetcdc_active_jobs") or job.exception(), "the job had ended already")
         job.result()
-    run(*_CLIENT, "validate", "dataset:survivor", "--against", "dataset:large")
+    _from_inside("same records", "validate", "dataset:survivor", "--against", "dataset:large")
