@@ -62,7 +62,7 @@ services:
       - sh
       - -ec
       - |
-        hetcdc credentials init authority --if-missing >/dev/null
+        [ -e authority/ca.crt ] || hetcdc credentials init authority >/dev/null
         hetcdc credentials init credentials --authority authority --if-missing
         chmod g+r credentials/tls.key
     volumes: ["authority:/etc/hetcdc/authority", "credentials:/etc/hetcdc/credentials"]
@@ -70,7 +70,7 @@ services:
   coordinator:
     <<: *service
     command: [hetcdc-coordinator, --listen, "0.0.0.0:7070", --metrics, "0.0.0.0:9070", --state-dir, /var/lib/hetcdc]
-    environment: *environment
+    environment: {<<: *environment, HETCDC_REPAIR_DELAY: "60"}
     volumes: ["credentials:/etc/hetcdc/credentials:ro", "coordinator:/var/lib/hetcdc"]
     ports: ["127.0.0.1:7070:7070"]
     depends_on:

@@ -71,7 +71,7 @@ def _provide(pod: Json, volume: Json) -> Path:
     folder, mode = Path("pods", pod["metadata"]["uid"], volume["name"]), 0o644
     match volume:
         case {"emptyDir": _}:
-            files = {}
+            files: dict[str, str] = {}
         case {"persistentVolumeClaim": {"claimName": claim}}:
             folder, files = Path("claims", claim), {}
         case {"configMap": {"name": name}}:

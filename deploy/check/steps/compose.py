@@ -28,9 +28,9 @@ def main() -> None:
             workers = [*_containers("worker"), *_containers("worker-large")]
             require(all(_datagrams_received(worker) > 1000 for worker in workers), "multicast did not arrive")
         with claim("no running container has the authority's key"):
-            for name in run("podman", "ps", "--quiet").split():
-                found = run("podman", "exec", name, "sh", "-c", "ls -R /etc/hetcdc 2>&1; true")
-                require("ca.key" not in found, found)
+            names = run("podman", "ps", "--quiet").split()
+            found = "".join(attempt("podman", "exec", name, "ls", "-R", "/etc/hetcdc").stdout for name in names)
+            require(found.count("tls.key") == 5 and "ca.key" not in found, found)
         with claim("the credentials can be fetched, and show unequal workers from outside"):
             follow("docker compose cp")
             require(sorted(int(w["capacity_bytes"]) // 10**9 for w in _workers()) == [2, 2, 2, 6], _workers())

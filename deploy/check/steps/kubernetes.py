@@ -79,18 +79,20 @@ def _check_credentials(node: Kubelet) -> None:
 
 
 def _check_overlays(node: Kubelet) -> None:
-    for overlay in sorted(Path("deploy/overlays").iterdir()):
-        if overlay.name != "multicast":
-            with claim(f"the {overlay.name} overlay is admitted with no warning"):
-                _quietly("kubectl", "apply", "--dry-run=server", "-k", overlay)
+    with claim("each restricted overlay is admitted with no warning"):
+        overlays = [overlay for overlay in Path("deploy/overlays").iterdir() if overlay.name != "multicast"]
+        Path("overlays.yaml").write_text("---\n".join(run("kubectl", "kustomize", overlay) for overlay in overlays))
+        _quietly("kubectl", "apply", "--dry-run=server", "-f", "overlays.yaml")  # once: an emulated apply is slow
     with claim("volumes, pools, the relay and monitoring run together"):
         Path("together").mkdir()
         components = [f"../deploy/components/{name}" for name in ("pools", "volumes", "relay")]
         overlay_file = {"resources": ["../k8s"], "components": [*components, "../deploy/monitoring"]}
         Path("together/kustomization.yaml").write_text(json.dumps(overlay_file))
         _quietly("kubectl", "apply", "-k", "together")
+        node.wait_until_ready(_PODS + 8)  # six more workers, the relay and Prometheus
         _scale(node, "deployment/worker", replicas=0, pods=_PODS + 4)
         require(sorted(worker["reduce_share"] for worker in _workers(6)) == [1, 1, 1, 1, 2, 2], "no pools")
+        eventually("the relay", lambda: json.loads(run(*_CLIENT, "status", "--json"))["relays"])
         said = run(*_CLIENT, "sort", "data", "-o", "dataset:lasting", "--scheme=coded", "--transport=relay")
         require("coded over relay" in said, said)
         (prometheus,) = api(f"{NAMESPACE}/pods?labelSelector=app.kubernetes.io/name=prometheus")["items"]

@@ -33,8 +33,8 @@ def main() -> None:
             _validate_output(store)
             _require_discreet(cluster, said + Path("report.json").read_text())
         with claim("a missing bucket is a clear error"):
-            _require_refusal(cluster, "s3://absent/prefix", "s3://bucket/other", "absent", "bucket")
-            _require_refusal(cluster, "s3://bucket/prefix", "s3://absent/other", "absent", "bucket")
+            _require_refusal(cluster, "s3://absent/prefix", "s3://bucket/other", "absent", "no bucket")
+            _require_refusal(cluster, "s3://bucket/prefix", "s3://absent/other", "absent", "no bucket")
         with claim("a wrong key is a clear error"):
             _restart_workers(cluster, _WRONG_SECRET)
             _require_refusal(cluster, "s3://bucket/prefix", "s3://bucket/other", "s3://bucket/", "AWS_")
