@@ -40,8 +40,9 @@ class Transfers:
 
         async def answers(address: str) -> bool:
             with suppress(grpc.RpcError):
-                channel = await self._outlets.channels.to(address)
-                await channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=_REACH_TIMEOUT_S)
+                check: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+                check = (await self._outlets.channels.to(address)).unary_unary("/grpc.health.v1.Health/Check")
+                await check(b"", timeout=_REACH_TIMEOUT_S)
                 return True
             return False
 

@@ -61,7 +61,8 @@ class Fields:
         return blank
 
     def end_of(self, field: int) -> Integers:
-        return self._breaks.take(self._first_breaks + (field - 1), mode="clip").clip(max=self._ends)
+        breaks: Integers = self._breaks.take(self._first_breaks + (field - 1), mode="clip")
+        return np.minimum(breaks, self._ends)
 
     def between(self, start: _Edge, end: _Edge | None) -> Strings:
         ends = self._ends if not end else self._within(end, end.character) if end.character else self.end_of(end.field)
