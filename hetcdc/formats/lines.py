@@ -20,12 +20,16 @@ _SHORT_LINE_BYTES = 32
 
 
 class LineRecords(ByteRecords):
-    """`data` has whole lines, and then `SLACK` spare bytes."""
+    """`data` has whole lines, and then `SLACK` spare bytes. `offsets` is for records that may have several lines."""
 
-    def __init__(self, data: bytes | memoryview, keys_of: Callable[[Strings], Strings]) -> None:
+    def __init__(
+        self, data: bytes | memoryview, keys_of: Callable[[Strings], Strings], offsets: Integers | None = None
+    ) -> None:
         self._data = np.frombuffer(data, np.uint8)
         self._keys_of = keys_of
-        self._offsets = np.append(0, np.flatnonzero(self._data[:-SLACK] == ord("\n")) + 1)
+        if offsets is None:
+            offsets = np.append(0, np.flatnonzero(self._data[:-SLACK] == ord("\n")) + 1)
+        self._offsets = offsets
         self._sizes = np.diff(self._offsets)
 
     def __len__(self) -> int:

@@ -6,13 +6,14 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from compression import zstd
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from hetcdc.codecs import decompressing
 from hetcdc.errors import BadInput, BadRecord
 from hetcdc.sizes import MIB, format_size
-from hetcdc.sources import Extent, Source, runs_within
+from hetcdc.sources import Extent, Source, read_extents, runs_within
 from hetcdc.v1.storage_pb2 import File
 
 if TYPE_CHECKING:
@@ -48,19 +49,24 @@ class Span(NamedTuple):
     offset: int
     """In the file."""
 
+    def read(self, offset: int, length: int) -> bytes:
+        """From the span's start, and no further than its end."""
+        length = min(length, self.extent.length - offset)
+        return read_extents(self.source, [Extent(self.extent.position + offset, length)]).tobytes()
+
     def open(self) -> IO[bytes]:
         stream = io.BufferedReader(_Window(self.source, self.extent), min(MIB, self.extent.length + 1))
         return decompressing(stream, self.file.compression)
 
-    def texts(self, limit: int) -> Iterator[bytes]:
-        """Whole lines, about `limit` bytes at a time, decompressed. Text in another encoding comes as UTF-8."""
+    def texts(self, limit: int, whole_lines: bool = True) -> Iterator[bytes]:
+        """About `limit` bytes at a time, decompressed. Text in another encoding comes as UTF-8."""
         limit = limit if self.file.compression or self.file.encoding else min(limit, self.extent.length + 1)
         stream: IO[Any] = self.open()
         if self.file.encoding:
             stream = io.TextIOWrapper(stream, self.file.encoding, newline="\n")
         try:
             while text := stream.read(limit):
-                if len(text) == limit and text[-1] not in (10, "\n"):
+                if whole_lines and len(text) == limit and text[-1] not in (10, "\n"):
                     text += stream.readline(MAX_RECORD_BYTES + 2)
                 data = text.encode() if self.file.encoding else text
                 if len(data) > MAX_RECORD_BYTES and len(data) - data.rfind(b"\n", 0, -1) > MAX_RECORD_BYTES + 2:
@@ -79,6 +85,14 @@ class Span(NamedTuple):
     def bad_line(self, line: int, cause: str) -> BadRecord:
         """`line` counts from 1 at the start of the span. The coordinator adds the file and the lines before."""
         return BadRecord(cause, self.extent.position, line)
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """For a whole file that is being listed, where no coordinator will."""
+        try:
+            yield
+        except BadRecord as error:
+            raise BadInput(f"{self.path}, line {error.line}: {error}") from None
 
 
 def path_of(file: File, label: str = "") -> str:

@@ -12,7 +12,7 @@ from hetcdc.feeds import Feed
 from hetcdc.formats.protocol import Format, Stretch
 from hetcdc.formats.spans import MAX_RECORD_BYTES, Reader, Span
 from hetcdc.sizes import KIB, MIB
-from hetcdc.sources import Extent, read_extents
+from hetcdc.sources import Extent
 from hetcdc.v1.storage_pb2 import Dialect
 
 COMPRESSED_INFLATION = 16
@@ -53,16 +53,11 @@ def encoding_named(name: str) -> str:
     return "" if (found := codecs.lookup(name or "utf-8").name) in ("utf-8", "utf-8-sig") else found
 
 
-def _read(span: Span, offset: int, length: int) -> bytes:
-    length = min(length, span.extent.length - offset)
-    return read_extents(span.source, [Extent(span.extent.position + offset, length)]).tobytes()
-
-
 def next_line(span: Span, offset: int) -> int:
     """The offset after the first line end from `offset` on, or the span's length."""
     first, length = offset, _HEAD_BYTES
     while offset < span.extent.length:
-        if (found := _read(span, offset, length).find(b"\n")) >= 0:
+        if (found := span.read(offset, length).find(b"\n")) >= 0:
             return offset + found + 1
         offset, length = offset + length, min(8 * length, MIB)
         if offset - first > MAX_RECORD_BYTES:
@@ -73,10 +68,10 @@ def next_line(span: Span, offset: int) -> int:
 class Text(Format):
     def sniff(self, whole: Span, dialect: Dialect) -> bool:
         """Fill in the file's compression and encoding, and say whether it can be cut after any line feed."""
-        file, head = whole.file, _read(whole, 0, _HEAD_BYTES)
+        file, head = whole.file, whole.read(0, _HEAD_BYTES)
         file.compression = codec_of(whole.path, head)
         if file.compression:
-            head = next(whole.texts(_HEAD_BYTES), b"")
+            head = next(whole.texts(_HEAD_BYTES, whole_lines=False), b"")
         if dialect.format != "lines" and _ANY_BINARY.match(head):
             kind = next(kind for kind, magic in _BINARY.items() if re.match(magic, head))
             cure = (
@@ -95,11 +90,11 @@ class Text(Format):
 
     def whole_size(self, whole: Span) -> int:
         size = end = whole.file.size
-        if _read(whole, max(0, size - 1), 1) in (b"", b"\n") or not self.sniff(whole, Dialect(format="lines")):
+        if whole.read(max(0, size - 1), 1) in (b"", b"\n") or not self.sniff(whole, Dialect(format="lines")):
             return size
         while end > max(0, size - MAX_RECORD_BYTES):
             start = max(0, end - 64 * KIB)
-            if (found := _read(whole, start, end - start).rfind(b"\n")) >= 0:
+            if (found := whole.read(start, end - start).rfind(b"\n")) >= 0:
                 return start + found + 1
             end = start
         return end and size
@@ -119,23 +114,31 @@ def feed_lines(kind: Literal["lines", "json", "pairs"], span: Span, limit: int) 
 
 
 def pack[Piece](
-    reader: Reader, extents: Sequence[Extent], limit: int, pieces_of: Callable[[Span], Iterable[tuple[Piece, int]]]
+    reader: Reader,
+    extents: Sequence[Extent],
+    limit: int,
+    pieces_of: Callable[[Span], Iterable[tuple[Piece, int]]],
+    memory_of: Callable[[Piece], int] | None = None,
 ) -> Iterator[tuple[list[Piece], list[Stretch]]]:
-    """Gather pieces, each with its size, until they come to about `limit`. So many small files make one chunk."""
+    """Gather pieces, each with its size, until they come to about `limit`. So many small files make one chunk.
+
+    `memory_of` says what a piece counts for against the limit, if that is not its size.
+    """
     pieces: list[Piece] = []
     stretches: list[Stretch] = []
-    size = 0
+    size = memory = 0
     for extent in extents:
         before = 0
         for span in reader.spans(extent):
             for piece, length in pieces_of(span):
-                if pieces and size + length > limit:
+                needed = memory_of(piece) if memory_of else length
+                if pieces and memory + needed > limit:
                     yield pieces, stretches
-                    pieces, stretches, size = [], [], 0
+                    pieces, stretches, size, memory = [], [], 0, 0
                 if not stretches or stretches[-1].extent != extent:
                     stretches.append(Stretch(extent, before, size))
                 pieces.append(piece)
-                before, size = before + length, size + length
+                before, size, memory = before + length, size + length, memory + needed
     if pieces:
         yield pieces, stretches
 

@@ -1,0 +1,1 @@
+"""CSV, JSON Lines and Parquet. Importing this package loads no pyarrow."""
