@@ -180,8 +180,10 @@ def _parse(file: File, lines: Strings, columns: Sequence[int], nulls: bool) -> p
     try:
         return arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(text)),
-            arrow_csv.ReadOptions(False, block_size=len(text) + 1, column_names=list(map(str, range(count)))),
-            arrow_csv.ParseOptions(file.delimiter, newlines_in_values=True),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(count)))
+            ),
+            arrow_csv.ParseOptions(delimiter=file.delimiter, newlines_in_values=True),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
                 column_types=dict.fromkeys(wanted, pa.string()),

@@ -77,7 +77,9 @@ def _read(lines: Strings, schema: pa.Schema | None = None) -> pa.Table:
         table = arrow_json.read_json(
             pa.BufferReader(pa.py_buffer(text)),
             arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-            arrow_json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "ignore"),
+            arrow_json.ParseOptions(
+                explicit_schema=schema, unexpected_field_behavior="infer" if schema is None else "ignore"
+            ),
         )
         if table.num_rows == len(lines):
             return table

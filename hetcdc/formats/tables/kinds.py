@@ -163,9 +163,8 @@ def numbers(values: pa.Array) -> Column:
     if len(large) and not pa.types.is_floating(values.type):
         some = values.take(array_of(large))
         try:
-            near = doubles[large]
-            wrapped = np.where(near < 2.0**63, near, -near).astype(np.int64)
-            rests[large] = values_of(some.cast(pa.int64()), np.int64) - wrapped
+            exact, near = values_of(some.cast(pa.int64()), np.int64), doubles[large]
+            rests[large] = exact - np.where(near < 2.0**63, near, -near).astype(np.int64)  # 2**63 wraps around
         except pa.ArrowInvalid:
             for row, text in zip(large.tolist(), some.to_pylist(), strict=True):
                 if text.lstrip("+-").isdigit() and math.isfinite(doubles[row]):
