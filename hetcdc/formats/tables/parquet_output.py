@@ -44,11 +44,11 @@ def _is_ordered(field: pa.Field) -> bool:
 
 
 def template_for(schema: pa.Schema, sample: pa.RecordBatch | None) -> pa.Table:
-    """A table without rows. It keeps the categories of ordered dictionaries, since their order is their meaning."""
+    """Its one row only carries the categories of ordered dictionaries, since their order is their meaning."""
     columns = [
-        sample.column(number).slice(0, 0)
+        sample.column(number).slice(0, 1)
         if sample and _is_ordered(field) and sample.schema.types[number] == field.type
-        else pa.nulls(0, field.type)
+        else pa.nulls(1, field.type)
         for number, field in enumerate(schema)
     ]
     return pa.Table.from_batches([pa.RecordBatch.from_arrays(columns, schema=schema)])
