@@ -88,7 +88,8 @@ def duck(folder, format_name, by=None):
     order = " ORDER BY " + ", ".join([*('"{}" {}'.format(*key.partition(":")[::2]) for key in by), "id"]) if by else ""
     files = [str(path) for path in sorted(Path(folder).glob("[!_]*"))]
     read = {"csv": "read_csv", "jsonl": "read_ndjson", "parquet": "read_parquet"}[format_name]
-    return [int(row[0]) for row in duckdb.execute(f"SELECT id FROM {read}($1){order}", [files]).fetchall()]
+    types = ", types={'float': 'DOUBLE'}" * (format_name == "csv")  # it would take this mix of doubles for text
+    return [int(row[0]) for row in duckdb.execute(f"SELECT id FROM {read}($1{types}){order}", [files]).fetchall()]
 
 
 @pytest.mark.parametrize("format_name", ["csv", "jsonl", "parquet"])
@@ -265,7 +266,7 @@ def test_inputs_without_rows():
         ("k:decimal-comma:desc", ["1.234,5", "10", "9,5", ""]),
         ("k", [" 9 ", "10", " "]),
         ("k", ["-inf", "9", "1e1", "10.5", "inf", "NaN"]),
-        ("k", ["0.5", *(str(sign * (10**power + more)) for sign in [1] for power in (17, 19, 40) for more in (0, 1))]),
+        ("k", ["0.5", *(str(10**power + more) for power in (17, 19, 40) for more in (0, 1))]),
         ("k:desc", [str(-(10**40) - more) for more in (-(10**10), 0, 1, 10**10)]),
         ("k", ["false", "True"]),
         ("k", ["2026/1/2", "2026/1/10"]),
