@@ -42,6 +42,8 @@ def refusal(path, by, **dialect):
         ('k,v\n"1,234.50",a\n', "k:desc", "--by k:number:desc for 1,234.5"),
         ('k,v\n"1,5",a\n', "k:number", "does not fit --by k:number"),
         ("k,v\n1.5,a\n", "k:decimal-comma", "does not fit --by k:decimal-comma"),
+        ("k,v\nkg,a\n10,b\n9,c\n", "k", "line 2: the column 'k' has 'kg', though most of it is numbers"),
+        ("k,v\n\uff11\uff12,a\n", "k", "not a plain number"),
         ("k,v\n$5,a\n", "k", "remove any units"),
         ("k,v\n01/02/2026,a\n", "k", "--by k:dmy for 31/12/2026"),
         ("k,v\n2 Jan 2026,a\n", "k", "a date that is not year first"),
@@ -118,6 +120,8 @@ def test_parquet():
     assert "in.parquet has no column 'x'" in refusal("in.parquet", "x")
     assert "nested values cannot be sorted by" in refusal("in.parquet", "list")
     assert "has types of its own" in refusal("in.parquet", "k:text")
+    parquet.write_table(pa.table({"k": [1], "v": pa.array([[1]], pa.list_view(pa.int8()))}), "view.parquet")
+    assert "write it as a list" in refusal("view.parquet", "k")
     data = Path("in.parquet").read_bytes()
     assert "short.parquet has no Parquet footer" in refusal(write("short.parquet", data[:-9]), "k")
     assert "text.parquet is not a Parquet file" in refusal(write("text.parquet", "k\n1\n"), "k")

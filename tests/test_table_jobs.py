@@ -35,7 +35,7 @@ class Notes(hetcdc.Job):
 
 def write_rows(format_name):
     if format_name == "csv":
-        return write("in.csv", "n,day,note\n" + "".join('{n},{day},"{note}"\n'.format(**row) for row in ROWS))
+        return write("in.csv", "n, day ,note\n" + "".join('{n},{day},"{note}"\n'.format(**row) for row in ROWS))
     if format_name == "jsonl":
         return write("in.jsonl", "".join(json.dumps(row) + "\n\n" for row in ROWS))
     parquet.write_table(pa.Table.from_pylist(ROWS), "in.parquet", row_group_size=400)

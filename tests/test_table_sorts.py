@@ -261,7 +261,7 @@ def test_inputs_without_rows():
     ("by", "values"),
     [
         ("k", ["007", "10", "9"]),
-        ("k:number", ["+3", "007", "10", "1,234.5", "NA"]),
+        ("k:number", ["\N{MINUS SIGN}4", "+3", "007", "10", "1,234.5", "NA"]),
         ("k:text", ["10", "9"]),
         ("k:decimal-comma:desc", ["1.234,5", "10", "9,5", ""]),
         ("k", [" 9 ", "10", " "]),
@@ -302,3 +302,20 @@ def test_names_with_commas_colons_and_other_case():
     for by, expected in {"a,b": rows, "a,b:desc,a": rows[::-1], "t:desc": rows[::-1], "t:desc:desc": rows}.items():
         assert sorted_text("in.csv", [header, *rows], by)[1:] == expected
     assert sorted_text("in.csv", [header, *rows], "name")[1:] == rows[::-1]
+
+
+def test_rare_parquet_types():
+    tags = pa.array([["b"], None, ["a", "b"]], pa.list_(pa.dictionary(pa.int8(), pa.string())))
+    columns = {
+        "half": pa.array(np.array([1.5, -2, 0], np.float16)),
+        "a.wide": pa.array([10**70, -(10**70), 0], pa.decimal256(75, 0)),
+        "span": pa.array([5, -5, 0], pa.duration("ms")),
+        "tags": tags,
+        "long": pa.array([[1], None, [2, 3]], pa.large_list(pa.int8())),
+    }
+    parquet.write_table(pa.table(columns), "in.parquet")
+    table = parquet.read_table("in.parquet")
+    for by in ("half", "a.wide", "span"):
+        output = parquet.read_table(io.BytesIO(sort("in.parquet", by)))
+        assert output.schema == table.schema
+        assert output.to_pylist() == [table.to_pylist()[row] for row in (1, 2, 0)]

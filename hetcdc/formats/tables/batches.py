@@ -32,7 +32,7 @@ def plain(field: pa.Field) -> pa.Field:
         kind = pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
     elif types.is_fixed_size_list(kind):
         kind = pa.list_(plain(kind.value_field), kind.list_size)
-    elif hasattr(kind, "value_field"):
+    elif types.is_list(kind) or types.is_large_list(kind):
         kind = pa.list_(plain(kind.value_field))
     elif not isinstance(kind, pa.BaseExtensionType):
         kind = _PLAIN.get(kind, kind)

@@ -148,7 +148,7 @@ def _names_of(file: File) -> list[str]:
 @lru_cache(64)
 def _fields(row: bytes, delimiter: str) -> list[str]:
     try:
-        return next(csv.reader([row.decode()], delimiter=delimiter or ","))
+        return [name.strip() for name in next(csv.reader([row.decode()], delimiter=delimiter or ","))]
     except csv.Error as error:
         raise BadInput(f"the header that begins {row[:80].decode(errors='replace')!r} is not CSV: {error}") from None
 
@@ -162,7 +162,7 @@ def _other_delimiter(file: File) -> str:
 
 
 def _hint(file: File) -> str:
-    titled = sum(map(bool, _names_of(file))) <= 1 or file.header.startswith(b"#")
+    titled = len(_names_of(file)) == 1 or "" in _names_of(file) or file.header.startswith(b"#")
     return _other_delimiter(file) or "; the first line must be the header, so remove any title above it" * titled
 
 

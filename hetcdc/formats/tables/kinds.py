@@ -34,7 +34,8 @@ _GROUPING = r"[ '\x{a0}\x{202f}\x{2019}_]"
 _CURRENCY = r"(?:\p{Sc}|%|usd|eur|gbp|chf)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DIGITS = rf"(?:\d{{1,3}}(?:(?:[.,]|{_GROUPING})\d{{3}})+|\d{{1,2}}(?:,\d\d)+,\d{{3}}|\d+)(?:[.,]\d+)?(?:e[-+]?\d+)?"
-_ODD_NUMBER = rf"[-+(\x{{2212}}]?(?:{_CURRENCY}\pZ?)?-?{_DIGITS}(?:\pZ?{_CURRENCY})?[-)]?"
+_WIDE_NUMBER = r"[-\x{ff0d}]?[\x{ff10}-\x{ff19}]+(?:[.\x{ff0e}][\x{ff10}-\x{ff19}]+)?"
+_ODD_NUMBER = rf"{_WIDE_NUMBER}|[-+(\x{{2212}}]?(?:{_CURRENCY}\pZ?)?-?{_DIGITS}(?:\pZ?{_CURRENCY})?[-)]?"
 _ODD_DATE = (
     rf"(?:{_YEAR_LAST}|\d\d?/\d\d?/\d\d|(?:[a-z]{{3,9}},? )?"
     rf"(?:\d\d?\.?[-/ ]{_MONTH}[-/ ]|{_MONTH} \d\d?,? )\d\d(?:\d\d)?)(?:[,: t]+\d\d?:\d\d.*)?"
@@ -65,7 +66,7 @@ def _shown(key: Key, texts: pa.Array, row: int) -> str:
 
 
 def infer(key: Key, texts: pa.Array, only_times: bool = False) -> Key:
-    """As DuckDB does, except that what only resembles numbers or dates is refused. It raises `BadRow`."""
+    """As DuckDB does, except that a column is refused if it is nearly one of numbers or dates. It raises `BadRow`."""
     if key.forced:
         return key
     if texts.null_count == len(texts):
@@ -96,11 +97,16 @@ def infer(key: Key, texts: pa.Array, only_times: bool = False) -> Key:
             numbers,
             _matching(trimmed, _ODD_NUMBER) & ~numbers,
             f"which is not a plain number; pass {key.spelled('number')} for 1,234.5 or "
-            f"{key.spelled('decimal-comma')} for 1.234,5, remove any units or brackets",
+            f"{key.spelled('decimal-comma')} for 1.234,5, remove any units and write others as -1234.5",
         )
         for kind in ("number", *_TEMPORAL):
             if kinds[kind].any():
                 refuse(kinds[kind], missing, f"among its {kind}s; pass {key.spelled(kind)} if that means null")
+    # A stray word would otherwise turn a column of numbers into text, and 10 would come before 9.
+    for kind, pattern in (("number", _NUMBER), ("date", _MOMENT), ("time", _TIME)):
+        usual = _matching(trimmed, pattern)
+        if kind in kinds and 2 * usual.sum() > (~empty).sum():
+            refuse(usual, ~(usual | empty), f"though most of it is {kind}s; correct it")
     return key._replace(kind="text")
 
 
@@ -143,6 +149,7 @@ def _respelled(kind: str, texts: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(texts, f"^{_YEAR_LAST}", r"\3-\2-\1" if kind == "dmy" else r"\3-\1-\2")
     if kind not in ("number", "decimal-comma"):
         return texts
+    texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
     group, point = (",", r"\.") if kind == "number" else (r"\.", ",")
     group = f"(?:{group}|{_GROUPING})"
     grouped = _matching(texts, rf"[-+]?[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}(?:{point}\d*)?")

@@ -72,6 +72,9 @@ class Parquet(Format):
                 raise BadInput(
                     f"the column {key.name!r} of {path} is a {field.type}; nested values cannot be sorted by"
                 )
+        for field in schema:
+            if "list_view<" in str(field.type):  # pyarrow can neither compact these nor cast them soundly
+                raise BadInput(f"the column {field.name!r} of {path} is a {field.type}; write it as a list to sort it")
         metadata, codec, sample = None, "SNAPPY", list[Batch]()
         for span in (span for extent in extents for span in reader.spans(extent)):
             groups = RowGroups(span, _SAMPLE_BYTES)
