@@ -24,7 +24,7 @@ def opening(key=b"k" * 16):
 
 
 def chunks_of(codec, number, payload):
-    sealed = codec.seal(number, Piece(round=number), memoryview(payload))
+    sealed = codec.seal(number, Piece(wave=number), memoryview(payload))
     return [sealed[at : at + CHUNK] for at in range(0, len(sealed), CHUNK)]
 
 
@@ -74,7 +74,7 @@ def test_each_block_is_delivered_once_whatever_happens_to_its_datagrams(payloads
     for _ in range(3):
         exchange_receipt()
     assert not unassembled
-    assert sorted((header.round, bytes(payload)) for header, payload, _ in assembler.ready) == list(enumerate(payloads))
+    assert sorted((header.wave, bytes(payload)) for header, payload, _ in assembler.ready) == list(enumerate(payloads))
 
 
 def test_only_the_lost_datagram_is_asked_for_and_others_blocks_are_ignored():

@@ -64,9 +64,9 @@ def test_an_output_is_an_input_without_naming_its_format(sort):
     assert joined("out") == naive_sort(data)
 
 
-def test_an_unknown_extension_asks_for_the_format(sort):
-    Path("table.parquet").write_bytes(b"PAR1" + bytes(96))
-    assert "--format" in sort("table.parquet", refused=True)
+def test_a_binary_file_with_an_unknown_extension_asks_for_the_format(sort):
+    Path("table.bin").write_bytes(b"PAR1\x15" + bytes(95))
+    assert "--format parquet" in sort("table.bin", refused=True)
 
 
 def test_a_pipe_is_refused_without_hanging(sort):

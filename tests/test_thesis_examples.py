@@ -4,16 +4,16 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
-from hetcdc.engine.blocks import Block
 from support import joined, local, naive_sort, parts, with_keys, write_files
 
 from hetcdc.cli.plan_summary import figures_of
 from hetcdc.engine import coding
-from hetcdc.engine.mapping import Partitioner, map_block
+from hetcdc.engine.mapping import Cutter, scatter
 from hetcdc.engine.memory import Budget
 from hetcdc.engine.segments import read_buckets
 from hetcdc.engine.spool import MemoryBlob, Spool
-from hetcdc.formats import format_named
+from hetcdc.formats import Boundaries, format_named
+from hetcdc.formats.spans import Reader
 from hetcdc.planning import File, Part, Problem, Worker, plan, schedule_shuffle
 from hetcdc.planning.rules import Rules
 from hetcdc.sources import Extent, read_extents
@@ -26,12 +26,14 @@ def records(keys):
 def mapped_keys(keys, first_keys):
     """The keys in each reducer's segment."""
     data, count = records(keys), len(first_keys) + 1
-    partitioner = Partitioner([(bytes([key]) + bytes(9), 0) for key in first_keys], range(count), count)
-    block = Block(format_named("tera"), MemoryBlob(memoryview(data)), [Extent(0, len(data))])
+    boundaries = Boundaries([(bytes([key]) + bytes(9), 0) for key in first_keys])
+    (chunk,) = format_named("tera").chunks(Reader(MemoryBlob(memoryview(data)), []), [Extent(0, len(data))], 10**5)
     with Spool(Budget(10**5), Path()) as spool:
+        cutter = Cutter(spool, {lane: range(lane, lane + 1) for lane in range(count)}, range(count))
+        cutter.add(scatter(chunk, chunk.records.buckets(boundaries, chunk.positions_of), count))
         return [
             [key for b in read_buckets([blob], 1, range(1)) for key in read_extents(b, [Extent(0, b.size)])[::100]]
-            for blob, *_ in map_block(block, partitioner, spool)
+            for blob, *_ in cutter.finish().values()
         ]
 
 

@@ -146,7 +146,7 @@ class JobMachine:
         self.spans.setdefault("map", (now, now))
         self._pace.pass_time(now)
         outbox, self._outbox = self._outbox, []
-        yield from outbox
+        yield from ((worker, order) for worker, order in outbox if self.ledger.live >> worker & 1)
         if self._must_regroup:
             yield from self._regroup()
         if self.phase is Phase.RUNNING and not self._unsampled & self.ledger.live:

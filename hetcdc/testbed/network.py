@@ -89,6 +89,21 @@ class Network(AbstractContextManager["Network"]):
         for host in self.addresses:
             self._run(host, ["nft", "-f", "-"], table)
 
+    def partition(self, host: str, others: Iterable[str]) -> None:
+        """Silently drop all between the host and the others. With no others, its partition heals."""
+        addresses = ", ".join(self.addresses[other] for other in others if other != host)
+        chains = "".join(
+            f"chain {hook} {{ type filter hook {hook} priority 0; ip {end} {{ {addresses} }} drop; }};"
+            for hook, end in (("input", "saddr"), ("postrouting", "daddr"))
+            if addresses
+        )
+        self._run(host, ["nft", "-f", "-"], f"table ip cut; delete table ip cut; table ip cut {{ {chains} }}")
+
+    def enter(self, host: str) -> None:
+        """Move this thread, and the threads and processes that it starts from now on, onto the host."""
+        with Path(f"/proc/{self._pids[host]}/ns/net").open() as namespace:
+            os.setns(namespace, os.CLONE_NEWNET)
+
     def _connect(self) -> None:
         # The bridge snoops on group memberships, as a managed switch does.
         commands = [
