@@ -1,23 +1,46 @@
-"""Failures end with their cause, harm nothing stored, and leave no partial output."""
+"""Jobs outlive their workers and their coordinator, or end with the cause and leave nothing behind."""
 
 import os
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import Remote, eventually, gate, joined, naive_sort, tree, url, write_random
+from support import PROJECT, Remote, eventually, flip_a_bit, gate, joined, naive_sort, needs_testbed, tree, url, write_random
 
 from hetcdc.errors import HetcdcError
 from hetcdc.testbed import start_cluster
+
+RANDOM_KEYS = """
+import random, hetcdc
+class Scatter(hetcdc.Job):
+    def map(self, line):
+        self.count("mapped")
+        yield random.random(), line
+    def reduce(self, key, lines):
+        for line in lines:
+            yield line, ""
+"""
+SLOW_ON_ONE = """
+import os, time, hetcdc
+class Slow(hetcdc.Job):
+    def map(self, line):
+        while "/w1/" in os.getcwd():
+            time.sleep(1)
+        yield line, 1
+    def reduce(self, key, ones):
+        yield key, sum(ones)
+"""
 
 
 @pytest.fixture
 def own():
     """A cluster to break, with dataset:in stored twice."""
-    with start_cluster([{}] * 3, tls=False) as running:
+    with start_cluster([{}] * 3, tls=False, coordinator={"worker_timeout": 6}) as running:
         cluster = Remote(running)
         cluster.data = write_random("in", 20_000, 300)
         cluster.ok("put", "in", "in", "--replication", 2)
@@ -26,25 +49,87 @@ def own():
             process.send_signal(signal.SIGCONT)
 
 
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_worker_that_dies_in_a_job_is_named(own, blow):
-    with own.start("sort", "dataset:in", "-o", url("out"), "--scheduler", gate("gate")) as job:
+def struck_in_mid_shuffle(cluster, blow, *command):
+    with cluster.start(*command, "--scheduler", gate("gate")) as job:
         eventually(Path("gate/reached").exists)
-        own.running.processes.running["w1"].send_signal(blow)
+        blow()
         Path("gate/open").touch()
-        _, message = job.communicate()
-    assert job.returncode == 1 and "worker w1" in message and "Traceback" not in message
-    assert sorted(os.listdir()) == ["gate", "in"]
-    eventually(lambda: own.live() == ["w2", "w3"])
+        said, complained = job.communicate()
+    shutil.rmtree("gate")
+    return job.returncode, said + complained
+
+
+@pytest.mark.parametrize(("blow", "output"), [(signal.SIGKILL, "dataset:out"), (signal.SIGSTOP, "file")])
+def test_a_job_goes_on_without_a_worker(own, blow, output):
+    worker, output = own.running.processes.running["w1"], url("out") if output == "file" else output
+    status, text = struck_in_mid_shuffle(own, lambda: worker.send_signal(blow), "sort", "dataset:in", "-o", output)
+    assert status == 0 and "went on without worker w1" in text
     assert own.json("status")["under_replicated_bytes"] == pytest.approx(len(own.data) * 2 / 3, rel=0.01)
-    own.ok("sort", "dataset:in", "-o", "out", "--scheme", "coded")
+    if blow == signal.SIGSTOP:  # it comes back, and still believes that the job is running
+        worker.send_signal(signal.SIGCONT)
+        eventually(lambda: len(own.live()) == 3)
+    else:
+        own.ok("get", "out", "out")
+    assert joined("out") == naive_sort(own.data) and sorted(os.listdir()) == ["in", "out"]
+
+
+def test_random_keys_lose_and_double_nothing_when_a_worker_dies(own):
+    Path("job.py").write_text(RANDOM_KEYS)
+    Path("text").write_text("".join(f"{number}\n" for number in range(30_000)))
+    own.ok("put", "text", "text", "--replication", 2)
+    status, text = struck_in_mid_shuffle(own, lambda: own.kill("w2"), "run", "job.py", "dataset:text", "-o", "out")
+    assert status == 0 and "mapped: 30,000" in text and "fell back to uncoded: dataset:text/text" in text
+    assert sorted(map(int, joined("out").split())) == list(range(30_000))
+
+
+@pytest.mark.parametrize("name", [str, url])
+def test_files_without_replicas_are_read_again(own, name):
+    command = "sort", name("in"), "-o", "out", "--replication", 1
+    status, text = struck_in_mid_shuffle(own, lambda: own.kill("w3"), *command)
+    assert status == 0, text
     assert joined("out") == naive_sort(own.data)
+
+
+def test_more_losses_than_replicas_fail_the_job_naming_the_file(own):
+    def kill_two():
+        own.kill("w1")
+        own.kill("w2")
+
+    status, text = struck_in_mid_shuffle(own, kill_two, "sort", "dataset:in", "-o", url("out"))
+    assert status == 1 and "00000.tera" in text and "Traceback" not in text
+    assert os.listdir() == ["in"]
+
+
+@pytest.mark.parametrize("scheme", ["coded", "plain"])
+def test_a_worker_that_never_finishes_mapping_holds_nobody_up(own, scheme):
+    Path("job.py").write_text(SLOW_ON_ONE)
+    Path("text").write_text("".join(f"{number:07}\n" for number in range(60_000)))
+    own.ok("put", "text", "text", "--replication", 2)
+    report = own.report("run", "job.py", "dataset:text", "-o", "out", "--scheme", scheme, "--reducers", 1)
+    assert report["output_records"] == 60_000 and "worker w1 mapped slowly" in " ".join(report["incidents"])
+
+
+@pytest.mark.parametrize(("source", "blow"), [("dataset:in", signal.SIGKILL), ("dataset:in", signal.SIGTERM), ("in", signal.SIGKILL)])
+def test_a_job_and_its_client_outlive_the_coordinator(own, source, blow):
+    def restart():
+        with own.running.processes.running.pop("coordinator") as coordinator:
+            coordinator.send_signal(blow)
+            coordinator.wait()
+        own.running.start_coordinator()
+
+    own.ok("sort", "dataset:in", "-o", "dataset:earlier")
+    status, text = struck_in_mid_shuffle(own, restart, "sort", source, "-o", url("out"))
+    assert status == 0, text
+    assert joined("out") == naive_sort(own.data) and sorted(os.listdir()) == ["in", "out"]
+    states = [job["state"] for job in own.json("jobs")]
+    assert states == (["succeeded", "succeeded"] if source != "in" else ["succeeded", "failed", "succeeded"])
+
+
+@needs_testbed
+@pytest.mark.timeout(400)
+def test_a_slice_of_the_chaos():
+    done = subprocess.run([sys.executable, PROJECT / "tests/chaos.py", "--runs", "7"], capture_output=True, text=True)
+    assert done.returncode == 0 and "7 runs, all right" in done.stdout, done.stdout + done.stderr
 
 
 def test_data_without_a_live_holder_is_named_and_comes_back(own):
@@ -58,18 +143,18 @@ def test_data_without_a_live_holder_is_named_and_comes_back(own):
     assert tree("copy") == tree("in")
 
 
-def test_a_damaged_replica_is_never_used(own):
+def test_a_damaged_replica_is_never_used_and_is_mended(own):
     flip_a_bit(*own.packs("w1"))
+    report = own.report("sort", "dataset:in", "-o", "out", "--scheme", "coded")
+    assert joined("out") == naive_sort(own.data) and "checksum" in report["incidents"][0]
+    eventually(lambda: len(own.packs("w1")) == 2 and not own.json("status")["under_replicated_bytes"])
+    own.kill("w2")
     own.ok("get", "in", "copy")
     assert tree("copy") == tree("in")
-    assert "checksum" in own.refused("sort", "dataset:in", "-o", "out", "--scheme", "coded")
-    own.kill("w2")
-    own.kill("w3")
-    own.restart("w2")
-    for pack in own.packs("w2"):
+    for pack in own.packs("w3"):
         pack.write_bytes(pack.read_bytes()[:-5])
     assert "cannot fetch" in own.refused("get", "in", "second")
-    assert sorted(os.listdir()) == ["copy", "in"]
+    assert sorted(os.listdir()) == ["copy", "in", "out"]
 
 
 def test_a_killed_client_leaves_nothing_on_the_cluster(own):
