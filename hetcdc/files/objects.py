@@ -28,11 +28,9 @@ _SETTINGS = "check the workers' AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_RE
 
 @lru_cache(maxsize=64)
 def _store(bucket: str) -> S3Store:
-    return S3Store(
-        bucket,
-        retry_config={"max_retries": 6, "retry_timeout": timedelta(seconds=60)},
-        client_options={"timeout": timedelta(minutes=10)},
-    )
+    # As an argument, this would hide all of the connection's other settings in the environment.
+    os.environ.setdefault("AWS_TIMEOUT", "600s")
+    return S3Store(bucket, retry_config={"max_retries": 6, "retry_timeout": timedelta(seconds=60)})
 
 
 def _split(url: str) -> tuple[str, str]:

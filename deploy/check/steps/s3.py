@@ -1,5 +1,6 @@
 """Sorting from and to a real S3 server. Only the workers have its keys."""
 
+import gzip
 import json
 import os
 import secrets
@@ -32,12 +33,14 @@ def main() -> None:
             said = run("hetcdc", "sort", "s3://bucket/prefix", "-o", "s3://bucket/out", "--report=report.json")
             _validate_output(store)
             _require_discreet(cluster, said + Path("report.json").read_text())
+        with claim("it reads a glob of large text objects, and replaces an output only when told to"):
+            _sort_text(store)
         with claim("a missing bucket is a clear error"):
             _require_refusal(cluster, "s3://absent/prefix", "s3://bucket/other", "absent", "no bucket")
             _require_refusal(cluster, "s3://bucket/prefix", "s3://absent/other", "absent", "no bucket")
         with claim("a wrong key is a clear error"):
             _restart_workers(cluster, _WRONG_SECRET)
-            _require_refusal(cluster, "s3://bucket/prefix", "s3://bucket/other", "s3://bucket/", "AWS_")
+            _require_refusal(cluster, "s3://bucket/prefix", "s3://bucket/other", "S3 refused access", "AWS_")
 
 
 @contextmanager
@@ -82,6 +85,23 @@ def _validate_output(store: S3Store) -> None:
         Path(path).write_bytes(store.get(path).bytes())
     json.loads(Path("out/_SUCCESS").read_text())
     run("hetcdc", "validate", "out", "--against", "data")
+
+
+def _sort_text(store: S3Store) -> None:
+    lines = [b"%d and some words to make the line longer\n" % (number * 7919 % 400_009) for number in range(400_000)]
+    store.put("logs/2027/a b.log", b"".join(lines[1000:]))
+    store.put("logs/2027/é.log.gz", gzip.compress(b"".join(lines[:1000])))
+    store.put("logs/2027/notes.txt", b"not a log\n")
+    command = "hetcdc", "sort", "s3://bucket/logs/*/*.log*", "-o", "s3://bucket/sorted"
+    run(*command, "--reducers=5")
+    require("--overwrite" in attempt(*command).stderr, "an earlier output was not refused")
+    require("would replace" in attempt(*command[:-1], "s3://bucket/logs", "--overwrite").stderr, "the input is unguarded")
+    run(*command, "--overwrite", "--reducers=2")
+    parts = sorted(found["path"] for found in store.list("sorted").collect())[1:]
+    require(b"".join(bytes(store.get(part).bytes()) for part in parts) == b"".join(sorted(lines)), f"{parts} are wrong")
+    run("hetcdc", "put", "copy", "s3://bucket/sorted")
+    run("hetcdc", "sort", "dataset:copy", "-o", "s3://bucket/one", "-u", "-k9", "--reducers=3")  # two parts are empty
+    require(len(store.list("one").collect()) == 4, "empty parts are missing")
 
 
 def _require_refusal(cluster: Cluster, source: str, target: str, *words: str) -> None:
