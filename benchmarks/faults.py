@@ -69,7 +69,14 @@ def straggler(*, lines: int = 12_000) -> None:
         table = Table("scheme", "seconds", "with one worker 10 times slower", "costs")
         for scheme in ("auto", "coded"):
             reports = [
-                client.run(folder / "job.py", "dataset:text", folder / slow, params={"slow": slow}, scheme=scheme, overwrite=True)
+                client.run(
+                    folder / "job.py",
+                    "dataset:text",
+                    folder / slow,
+                    params={"slow": slow},
+                    scheme=scheme,
+                    overwrite=True,
+                )
                 for slow in ("nobody", "w2")
             ]
             if any(report.output_records != lines for report in reports):

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LOCAL_FILE_SYSTEMS = (b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay")
 
 
@@ -25,6 +26,15 @@ def default_memory_bytes(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # no such group in this mount, or "max"
                 limits.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
     return min(limits) // 2
+
+
+def keep_freed_memory(size: int) -> None:
+    """Have glibc reuse buffers of up to this size. It would unmap them, and fresh pages cost as much as the work."""
+    import ctypes
+
+    with suppress(AttributeError):  # another C library
+        for option, value in ((_M_MMAP_THRESHOLD, size), (_M_TRIM_THRESHOLD, 2 * size)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def is_remote(path: Path, mounts: Path = Path("/proc/self/mountinfo")) -> bool:

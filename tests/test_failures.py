@@ -10,7 +10,19 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import PROJECT, Remote, eventually, flip_a_bit, gate, joined, naive_sort, needs_testbed, tree, url, write_random
+from support import (
+    PROJECT,
+    Remote,
+    eventually,
+    flip_a_bit,
+    gate,
+    joined,
+    naive_sort,
+    needs_testbed,
+    tree,
+    url,
+    write_random,
+)
 
 from hetcdc.errors import HetcdcError
 from hetcdc.testbed import start_cluster
@@ -109,7 +121,9 @@ def test_a_worker_that_never_finishes_mapping_holds_nobody_up(own, scheme):
     assert report["output_records"] == 60_000 and "worker w1 mapped slowly" in " ".join(report["incidents"])
 
 
-@pytest.mark.parametrize(("source", "blow"), [("dataset:in", signal.SIGKILL), ("dataset:in", signal.SIGTERM), ("in", signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("source", "blow"), [("dataset:in", signal.SIGKILL), ("dataset:in", signal.SIGTERM), ("in", signal.SIGKILL)]
+)
 def test_a_job_and_its_client_outlive_the_coordinator(own, source, blow):
     def restart():
         with own.running.processes.running.pop("coordinator") as coordinator:

@@ -11,7 +11,9 @@ from hetcdc.testbed import start_cluster
 TEXT = b"".join(b"line %d\n" % (number * 7919 % 3001) for number in range(3001))
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).with_name("stored").glob("v*.tar.xz")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "archive", sorted(Path(__file__).with_name("stored").glob("v*.tar.xz")), ids=lambda path: path.name
+)
 def test_a_catalog_its_replicas_and_an_output_folder_still_open(archive):
     with start_cluster([], tls=False) as running:
         running.processes.kill("coordinator")

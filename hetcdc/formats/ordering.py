@@ -18,32 +18,32 @@ _FIRST_WIDTH = 24
 def sort_strings(keys: Strings) -> tuple[Integers, Flags]:
     """The stable order, and for each place in it whether the key differs from the one before.
 
-    Each pass sorts the runs that are still tied by their next few bytes. Sorting integers is several times faster
-    than argsort, so the run, those bytes and the row are packed into one.
+    Each pass orders the runs that are still tied by their next few bytes. A run that is in order already, as a
+    log's times are, is only cut where those bytes change.
     """
     # Padding makes "a" and "a\0" tie, and then the shorter must have been first.
     padded = bool(((keys.data[keys.starts + keys.lengths - 1] == 0) & (keys.lengths > 0)).any())
     order = keys.lengths.argsort(kind="stable") if padded else np.arange(len(keys))
     differs = np.zeros(len(keys), np.bool_)
     differs[:1] = True
-    places, heads, depth = np.arange(len(keys)), differs.copy(), 0
-    tied = keys.take(order) if padded else keys
+    places, heads, rests = np.arange(len(keys)), differs.copy(), keys.take(order)
     while len(places) > _FEW:
-        words = tied.words(depth)
-        changes = words[1:] ^ words[:-1]
-        changes *= ~heads[1:]
-        if varying := int(np.bitwise_or.reduce(changes)):
-            shared = (64 - varying.bit_length()) // 8
-            moved, heads, used = _sort_runs(tied.words(depth + shared) if shared else words, heads)
-            order[places], differs[places], tied = order.take(places.take(moved)), heads, tied.take(moved)
-            depth += shared + used
-        else:
-            depth += 8
-        if varying or tied.lengths.min() <= depth:
-            unsettled = _unsettled(heads, tied.lengths, depth)
-            places, heads, tied = places.take(unsettled), heads.take(unsettled), tied.take(unsettled)
+        words, steps = rests.words(), np.full(len(places), 8)
+        if len(rows := _disordered(words, heads)):
+            moved, words[rows], steps[rows] = _sort_runs(words.take(rows), heads.take(rows))
+            moved, sorted_places = rows.take(moved), places.take(rows)
+            order[sorted_places] = order.take(places.take(moved))
+            rests.starts[rows], rests.lengths[rows] = rests.starts.take(moved), rests.lengths.take(moved)
+        heads[1:] |= words[1:] != words[:-1]
+        np.minimum(steps, rests.lengths, out=steps)
+        rests.starts += steps
+        rests.lengths -= steps
+        differs[places] = heads
+        if len(unsettled := _unsettled(heads, rests.lengths)) < len(places):
+            places, heads, rests = places.take(unsettled), heads.take(unsettled), rests.take(unsettled)
     if len(places):
-        rest = sorted(zip(heads.cumsum().tolist(), tied.tolist(), order[places].tolist(), strict=True))
+        rows = order.take(places)
+        rest = sorted(zip(heads.cumsum().tolist(), keys.take(rows).tolist(), rows.tolist(), strict=True))
         order[places] = [row for _, _, row in rest]
         differs[places[1:]] = [rest[index][:2] != rest[index - 1][:2] for index in range(1, len(rest))]
     if padded:
@@ -51,30 +51,43 @@ def sort_strings(keys: Strings) -> tuple[Integers, Flags]:
     return order, differs
 
 
-def _sort_runs(words: NDArray[np.uint64], heads: Flags) -> tuple[Integers, Flags, int]:
-    """Gives the new order, where the runs now begin, and how many bytes of the words were compared."""
+def _disordered(words: NDArray[np.uint64], heads: Flags) -> Integers:
+    """The members of the runs in which some word is below the one before it."""
+    falls = np.flatnonzero((words[1:] < words[:-1]) > heads[1:])
+    if not len(falls):
+        return falls
+    runs = heads.cumsum()
+    marked = np.zeros(runs[-1] + 1, np.bool_)
+    marked[runs.take(falls)] = True
+    return np.flatnonzero(marked.take(runs))
+
+
+def _sort_runs(words: NDArray[np.uint64], heads: Flags) -> tuple[Integers, NDArray[np.uint64], int]:
+    """Gives the new order, numbers that are equal where it ties, and how many bytes of the words were compared.
+
+    Sorting integers is several times faster than argsort, so the run, those bytes and the row are packed into one.
+    """
     runs = heads.cumsum(dtype=np.uint64) - np.uint64(1)
+    shared = (64 - int(np.bitwise_or.reduce((words[1:] ^ words[:-1]) * ~heads[1:])).bit_length()) // 8
     row_bits = len(words).bit_length()
-    used = (64 - row_bits - int(runs[-1]).bit_length()) // 8
-    packed = words >> np.uint64(64 - 8 * used)
+    used = min(8 - shared, (64 - row_bits - int(runs[-1]).bit_length()) // 8)
+    packed = words << np.uint64(8 * shared) >> np.uint64(64 - 8 * used)
     packed |= runs << np.uint64(8 * used)
     packed <<= np.uint64(row_bits)
     packed |= np.arange(len(words), dtype=np.uint64)
     packed.sort()
-    row_mask = np.uint64((1 << row_bits) - 1)
-    heads = np.append(True, (packed[1:] ^ packed[:-1]) > row_mask)
-    packed &= row_mask
-    return packed.view(np.intp), heads, used
+    return (packed & np.uint64((1 << row_bits) - 1)).view(np.intp), packed >> np.uint64(row_bits), shared + used
 
 
-def _unsettled(heads: Flags, lengths: Integers, depth: int) -> Integers:
-    """The members of runs that have several, of which one goes on beyond the depth."""
-    rows = np.flatnonzero(~(heads & np.append(heads[1:], True)))
-    lengths = lengths.take(rows)
-    if not len(rows) or lengths.min() > depth:
+def _unsettled(heads: Flags, lengths: Integers) -> Integers:
+    """The members of runs that have several, of which one has bytes left."""
+    alone = heads.copy()
+    alone[:-1] &= heads[1:]
+    rows = np.flatnonzero(~alone)
+    if not len(rows) or lengths.min():
         return rows
     firsts = np.flatnonzero(heads.take(rows))
-    return rows[np.logical_or.reduceat(lengths > depth, firsts).repeat(np.diff(firsts, append=len(rows)))]
+    return rows[np.logical_or.reduceat(lengths.take(rows), firsts).repeat(np.diff(firsts, append=len(rows)))]
 
 
 class Boundaries:

@@ -127,10 +127,11 @@ def start_cluster(
     multicast: bool = False,
     relay: bool = False,
     coordinator: Options | None = None,
+    spare_hosts: int = 0,
 ) -> Iterator[Cluster]:
     """A worker is given by its options, such as {"capacity": "1GB"}. With no shape, all is on loopback."""
     with ExitStack() as stack:
-        hosts = [COORDINATOR, CLIENT, RELAY, *(f"w{index + 1}" for index in range(len(workers)))]
+        hosts = [COORDINATOR, CLIENT, RELAY, *(f"w{index + 1}" for index in range(len(workers) + spare_hosts))]
         network = stack.enter_context(Network(hosts, shape, bits_per_second)) if shape else None
         cluster = Cluster(stack.enter_context(Processes()), workers, network, tls, multicast)
         cluster.coordinator_options = coordinator or {}

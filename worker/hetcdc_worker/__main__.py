@@ -72,6 +72,7 @@ async def serve(options: WorkerOptions) -> None:
         require_memory(parse_size(options.memory) if options.memory else machine.default_memory_bytes()),
         options.cores or machine.cores(),
     )
+    machine.keep_freed_memory(max(4 << 20, memory.chunk_bytes))
     with (
         own_folder(options.data_dir),
         Interface(options.multicast_interface) if options.multicast_interface else nullcontext() as interface,

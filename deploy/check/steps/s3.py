@@ -95,7 +95,9 @@ def _sort_text(store: S3Store) -> None:
     command = "hetcdc", "sort", "s3://bucket/logs/*/*.log*", "-o", "s3://bucket/sorted"
     run(*command, "--reducers=5")
     require("--overwrite" in attempt(*command).stderr, "an earlier output was not refused")
-    require("would replace" in attempt(*command[:-1], "s3://bucket/logs", "--overwrite").stderr, "the input is unguarded")
+    require(
+        "would replace" in attempt(*command[:-1], "s3://bucket/logs", "--overwrite").stderr, "the input is unguarded"
+    )
     run(*command, "--overwrite", "--reducers=2")
     parts = sorted(found["path"] for found in store.list("sorted").collect())[1:]
     require(b"".join(bytes(store.get(part).bytes()) for part in parts) == b"".join(sorted(lines)), f"{parts} are wrong")
