@@ -87,7 +87,7 @@ def straggler(*, lines: int = 12_000) -> None:
 
 @app.command
 def soak(*, jobs: int = 500) -> None:
-    """Small sorts, Python jobs and streaming jobs, 8 at a time, and all services' resources after each fifth of them."""
+    """Small jobs of each kind, 8 at a time, and all services' resources after each fifth of them."""
     with scratch() as folder, start_cluster([{}] * 4) as cluster, client_of(cluster) as client:
         (text := folder / "text").write_text("".join(f"word{number % 997} and {number}\n" for number in range(10_000)))
         services = [psutil.Process(process.pid) for process in cluster.processes.running.values()]

@@ -5,7 +5,9 @@ import random
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import naive_sort, random_records, with_keys
@@ -16,6 +18,7 @@ from hetcdc.engine.reducing import Sorter
 from hetcdc.engine.sampling import choose_boundaries, sample
 from hetcdc.engine.segments import read_buckets
 from hetcdc.engine.spool import MemoryBlob, Spool
+from hetcdc.errors import NoRoom
 from hetcdc.formats import Boundaries, format_named
 from hetcdc.formats.spans import Reader
 from hetcdc.sources import Extent, Joined
@@ -116,6 +119,17 @@ def test_a_job_keeps_to_its_share_of_the_memory(tmp_path):
         for spool in (greedy, greedy, other):
             spool.reserve(400)
         assert (greedy.spilled_bytes, other.spilled_bytes) == (400, 0)
+
+
+def test_the_last_of_a_disk_is_left_to_the_job_that_has_spilled_less(tmp_path):
+    budget = Budget(0)
+    budget.jobs = 2
+    with Spool(budget, tmp_path) as greedy, Spool(budget, tmp_path) as modest:
+        greedy.reserve(50_000_000)
+        with mock.patch("shutil.disk_usage", return_value=mock.Mock(total=10**9, free=10**7)):
+            modest.reserve(2_000_000)
+            with pytest.raises(NoRoom, match="its share"):
+                greedy.reserve(2_000_000)
 
 
 def test_an_external_sort_spills_and_gives_its_memory_back(tmp_path):

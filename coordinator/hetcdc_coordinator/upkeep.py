@@ -114,14 +114,16 @@ class Upkeep:
         while True:
             await asyncio.sleep(_TICK_S)
             live, now = self._membership.live(), time.monotonic()
-            self._stuck = {id: when for id, when in self._stuck.items() if when[0] > now - _RETRY_S and when[1] == live}
+            before = self._stuck
+            self._stuck = {id: when for id, when in before.items() if when[0] > now - _RETRY_S and when[1] == live}
             for dataset_id in self._datasets.named_ids():
                 if dataset_id not in self._stuck:
                     try:
                         async with self._lock:
                             await self._mend(dataset_id)
                     except Exception as error:
-                        log.warning("a dataset is not whole yet: %s", report(error))
+                        level = logging.DEBUG if dataset_id in before else logging.WARNING
+                        log.log(level, "a dataset is not whole yet: %s", report(error))
                         self._stuck[dataset_id] = time.monotonic(), live
             async with self._lock:
                 await self._collect()

@@ -51,7 +51,7 @@ class Budget:
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.jobs = 0
-        self._used_bytes = 0
+        self._used_bytes = self._spilled_bytes = 0
         self._lock = threading.Lock()
         self._spare_arena: mmap.mmap | None = None
 
@@ -81,6 +81,12 @@ class Budget:
             if fits:
                 self._used_bytes += size
             return fits
+
+    def spill(self, size: int, held: int) -> bool:
+        """Count bytes that go to the disk, and say whether a job that then has `held` there is above its share."""
+        with self._lock:
+            self._spilled_bytes += size
+            return held * self.jobs > self._spilled_bytes
 
     def give_back(self, size: int) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """Room for segments: in memory while the budget lasts, and after that in a spill file."""
 
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,13 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from hetcdc.engine.memory import Budget
-from hetcdc.errors import DataLoss
+from hetcdc.errors import DataLoss, NoRoom
+from hetcdc.sizes import MIB
 from hetcdc.sources import Extent, Joined, Source, new_buffer, read_extents, write_at
+
+_CHECK_BYTES = MIB
+_HEADROOM_BYTES = 1024 * MIB
+"""The last of a disk is left to the jobs that have spilled least."""
 
 
 class Blob(Source, Protocol):
@@ -96,6 +102,13 @@ class Spool(AbstractContextManager["Spool"]):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._spill_dir, buffering=0)  # noqa: SIM115
             start, self.spilled_bytes = self.spilled_bytes, self.spilled_bytes + size
+            if (
+                self._budget.spill(size, self.spilled_bytes)
+                and start // _CHECK_BYTES != self.spilled_bytes // _CHECK_BYTES
+            ):
+                disk = shutil.disk_usage(self._spill_dir)
+                if disk.free < min(_HEADROOM_BYTES, disk.total // 10):
+                    raise NoRoom("the disk is nearly full, and this job has spilled more than its share of it")
             return SpilledBlob(self._file, start, size)
 
     def keep(self, data: memoryview) -> Blob:
@@ -110,6 +123,7 @@ class Spool(AbstractContextManager["Spool"]):
 
     def __exit__(self, *_: object) -> None:
         self._budget.give_back(self._memory_bytes)
+        self._budget.spill(-self.spilled_bytes, 0)
         self._budget.return_arena(self._arena)
         if self._file:
             self._file.close()
