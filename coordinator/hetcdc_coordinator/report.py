@@ -43,7 +43,13 @@ def account(cluster: Cluster, stored: Batches, machine: JobMachine, shuffle: Shu
     counters: Counter[str] = Counter()
     for effect in effects:
         counters.update(effect.counters)
-    shrunk = machine.shuffled_bytes / sent if sent else 1
+    travelled = [
+        (length, state.result.raw_lengths[lane])
+        for state in machine.ledger.blocks
+        for lane, (length, _) in state.described.items()
+        if state.result and lane < cluster.size
+    ]
+    shrunk = sum(length for length, _ in travelled) / max(1, sum(raw for _, raw in travelled)) or 1
     return Report(
         input_bytes=int(size),
         output_wire_bytes=sum(cost.output_wire_bytes for cost in costs),

@@ -91,8 +91,6 @@ class JobMachine:
         self.costs: dict[int, messages.Stored] = {}
         self.incidents: list[str] = []
         self.status = ""
-        self.shuffled_bytes = 0
-        """The segments that had to move, after compression."""
         self.spans: dict[str, tuple[float, float]] = {}
         """When each stage began and ended."""
         if task.output:
@@ -333,7 +331,6 @@ class JobMachine:
                 receiver, segment = ledger.lanes[needed.lane].reducer, ledger.segment_id(needed.block, needed.lane)
                 segments[needed.holders, receiver].append((segment, needed.length))
                 self._waves.setdefault((number, receiver), []).append(needed)
-                self.shuffled_bytes += needed.length
                 expected = orders[receiver].expected
                 expected.ids.append(segment)
                 expected.lengths.append(needed.length)
