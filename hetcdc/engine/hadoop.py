@@ -1,7 +1,6 @@
 """Hadoop Streaming's conventions: its properties, its environment, and what programs report on stderr."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -42,6 +41,12 @@ class KeyFields:
         partitioner = f"-k1,{leading}" if leading else get("mapreduce.partition.keypartitioner.options")
         self._partition = _line_keys(partitioner, within)
         self._order = _line_keys(get("mapreduce.partition.keycomparator.options"), within)
+        field = max(self._partition.last_start, self._order.last_start)
+        if within == self._separator and field > self._fields:
+            raise BadInput(
+                f"the key options name field {field}, and the key ends with field {self._fields}; "
+                f"pass --key-fields {field}"
+            )
 
     def for_partition(self, lines: Strings) -> Strings:
         return self._partition(self._keys(lines))
@@ -62,7 +67,7 @@ def _separator(text: str) -> bytes:
 
 def _line_keys(options: str, separator: bytes) -> LineKeys:
     keys, flags = [], ""
-    for word in shlex.split(re.sub(r"-k\s+", "-k", options)):
+    for word in re.sub(r"-k\s+", "-k", options).split():
         if word.startswith("-k"):
             keys.append(word[2:])
         elif re.fullmatch(r"-[nr]+", word):

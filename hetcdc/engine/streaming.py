@@ -4,10 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -15,6 +12,7 @@ from hetcdc.codecs import compressing
 from hetcdc.engine.children import describe_exit
 from hetcdc.engine.hadoop import KeyFields, as_variables, read_reports
 from hetcdc.engine.mapping import scatter
+from hetcdc.engine.pipes import CommandOutput
 from hetcdc.engine.program import Setting, Target
 from hetcdc.engine.reducing import Sorter
 from hetcdc.engine.user_code import UserProgram, emit_runs
@@ -28,6 +26,7 @@ from hetcdc.v1.worker_pb2 import Effects
 
 _READ_BYTES = 256 * KIB
 _SORT_BYTES = 8 * MIB
+_EXIT_IS_FAILURE = "stream.non.zero.exit.is.failure"
 
 
 class StreamingProgram(UserProgram):
@@ -105,40 +104,31 @@ class StreamingProgram(UserProgram):
     def _run(
         self, role: str, texts: Iterable[bytes], effects: Effects, variables: Mapping[str, str], where: str = ""
     ) -> Iterator[bytes]:
-        """Whole lines of the command's output, while another thread feeds it."""
+        """Whole lines of the command's output, in pieces that do not depend on timing."""
         command = getattr(self._commands, role)
         environment = as_variables(self.spec.params) | dict(variables) | dict(self._commands.environment)
-        with (
-            self.children.new_log() as log,
-            ThreadPoolExecutor(1) as feeder,
-            self.children.start(["sh", "-c", command], log, environment) as process,
-        ):
-            assert process.stdin and process.stdout
-            stdin, process.stdin = process.stdin, None  # the feeder closes it
-            feeding = feeder.submit(_feed, stdin, texts)
+        with self.children.new_log() as log, self.children.start(["sh", "-c", command], log, environment) as process:
             try:
-                while text := process.stdout.read(_READ_BYTES):
-                    rest = process.stdout.readline(MAX_RECORD_BYTES + 1)
+                output = io.BufferedReader(CommandOutput(process, texts))
+                while text := output.read(_READ_BYTES):
+                    rest = output.readline(MAX_RECORD_BYTES + 1)
                     if len(rest) > MAX_RECORD_BYTES:
                         raise BadInput(f"the {role} wrote a line longer than 256 MiB, the most")
                     yield ended(text + rest)
             except BaseException:
                 process.kill()
                 raise
-            feeding.result()
             status = process.wait()
             log.seek(0)
             with open(log.fileno(), "rb", closefd=False) as reports:
                 read_reports(iter(lambda: reports.readline(MIB), b""), effects)
-        if status:
+        self.setting.checkpoint()  # a command that was killed with its job has not failed, and has not finished
+        excused = 0 < status < 126 and self.spec.params.get(_EXIT_IS_FAILURE, "").lower() == "false"
+        if status and not excused:  # from 126 on, the shell says that the command did not start, or was killed
             hint = "; if it is your own, ship it with --file" if status == 127 else ""
+            if status == 1 and not effects.printed:
+                hint = f"; if that is no failure, as with grep, pass -D {_EXIT_IS_FAILURE}=false"
             raise BadInput(f"the {role} `{command}` {describe_exit(status)}{where}{hint}\n{effects.printed}".rstrip())
-
-
-def _feed(stdin: IO[bytes], texts: Iterable[bytes]) -> None:
-    with suppress(BrokenPipeError), stdin:  # a command such as `head` need not read it all
-        for text in texts:
-            stdin.write(text)
 
 
 def _gathered(texts: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:

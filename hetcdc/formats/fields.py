@@ -104,6 +104,7 @@ class LineKeys:
         self._separator = separator
         self._whole_line = not keys
         self._keys = [_parse_key(key, numeric, reverse) for key in keys or ["1"]]
+        self.last_start = max(key.start.field for key in self._keys)
 
     def __call__(self, lines: Strings) -> Strings:
         fields = None if self._whole_line else Fields(lines, self._separator)
