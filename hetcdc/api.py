@@ -3,27 +3,25 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from hetcdc.arguments import Paths, Place, as_texts, path_list
 from hetcdc.client import Client, attach
 from hetcdc.embedded import Shape, start_embedded
 from hetcdc.engine.memory import require_memory
 from hetcdc.errors import BadInput, BadState, HetcdcError, explain, root_cause
 from hetcdc.files.locations import Location, dataset_name, parse_location
-from hetcdc.jobs.loading import Definition
+from hetcdc.jobs.loading import IN_A_JOB, Definition
 from hetcdc.options import ClusterOptions, JobOptions, PlacingOptions, SortOptions, TransferOptions
 from hetcdc.sizes import parse_size
-from hetcdc.specs import Paths, add_python, add_streaming
+from hetcdc.specs import add_python, add_streaming
 from hetcdc.v1 import coordinator_pb2 as messages
 from hetcdc.v1.job_pb2 import Job, JobSpec, Report, Streaming
-
-type Place = str | os.PathLike[str]
-type Places = Place | Iterable[Place]
 
 
 @cache
@@ -56,10 +54,8 @@ def _finish[T](work: Awaitable[T]) -> T:
         raise explain(error) from None
 
 
-def _locations(places: Places) -> list[Location]:
-    return [
-        parse_location(os.fspath(place)) for place in ([places] if isinstance(places, str | os.PathLike) else places)
-    ]
+def _locations(places: Paths) -> list[Location]:
+    return [parse_location(text) for text in path_list(places)]
 
 
 def _take[T](kind: type[T], options: dict[str, Any]) -> T:
@@ -69,12 +65,13 @@ def _take[T](kind: type[T], options: dict[str, Any]) -> T:
 
 def _require_known(options: Mapping[str, object]) -> None:
     if options:
-        raise BadInput(f"there is no option {', '.join(options)}")
+        raise BadInput(f"there is no option {', '.join(options)}; options are the CLI's long ones, with underscores")
 
 
 class Cluster:
     """A connection to the coordinator at HOST:PORT, or without one an embedded cluster that lasts until `close`.
 
+    With neither an address nor a shape, it follows HETCDC_COORDINATOR and the CLI's other variables.
     The methods' options are the CLI's, with underscores. Failures are raised as `HetcdcError`.
     """
 
@@ -90,15 +87,27 @@ class Cluster:
         reduce_shares: Sequence[float] = (),
         memory: str | int | None = None,
     ) -> None:
+        if IN_A_JOB in os.environ:  # each worker would start a cluster, whose workers would each start one
+            raise BadState(
+                'a job\'s file cannot open a Cluster as it loads; do that under `if __name__ == "__main__":`'
+            )
         memory_bytes = None if memory is None else require_memory(parse_size(str(memory)))
         shape = Shape(workers, [parse_size(str(capacity)) for capacity in capacities], reduce_shares, memory_bytes)
-        if coordinator and shape != Shape(capacities=[]):
-            raise BadInput("workers, capacities, reduce_shares and memory shape an embedded cluster")
+        if shape == Shape(capacities=[]):
+            coordinator = coordinator or os.environ.get("HETCDC_COORDINATOR")
+        elif coordinator:
+            raise BadInput(
+                "workers, capacities, reduce_shares and memory shape an embedded cluster; "
+                "leave them out, or leave out the coordinator"
+            )
+        if not credentials and not insecure:
+            credentials = os.environ.get("HETCDC_CREDENTIALS")
+            insecure = os.environ.get("HETCDC_INSECURE", "").lower() in ("1", "true", "t", "yes", "y")
         remote = ClusterOptions(
             coordinator=coordinator,
             credentials=Path(credentials) if credentials else None,
             insecure=insecure,
-            multicast_interface=multicast_interface,
+            multicast_interface=multicast_interface or os.environ.get("HETCDC_MULTICAST_INTERFACE"),
         )
 
         async def start() -> tuple[Client, AsyncExitStack]:
@@ -121,7 +130,7 @@ class Cluster:
         self._open = None
         _finish(self._stack.aclose())
 
-    def sort(self, inputs: Places, output: Place, **options: Any) -> Report:
+    def sort(self, inputs: Paths, output: Place, **options: Any) -> Report:
         """With `detach=True` it returns at once, and the report has only the job's id."""
         for name in ("by", "key"):
             if isinstance(options.get(name), str):
@@ -131,7 +140,7 @@ class Cluster:
     def run(
         self,
         job: Definition | Place,
-        inputs: Places,
+        inputs: Paths,
         output: Place,
         *,
         params: Mapping[str, object] | None = None,
@@ -139,24 +148,24 @@ class Cluster:
         **options: Any,
     ) -> Report:
         """The job is a class, an instance of one, or the path of a file that defines one."""
-        add_python(spec := JobSpec(), job, params or {}, files)
+        add_python(spec := JobSpec(), job, params, files)
         return self._run(inputs, output, spec, options)
 
     def streaming(
         self,
-        inputs: Places,
+        inputs: Paths,
         output: Place,
         *,
         mapper: str,
         combiner: str = "",
         reducer: str = "",
         properties: Mapping[str, object] | None = None,
-        environment: Mapping[str, str] | None = None,
+        environment: Mapping[str, object] | None = None,
         files: Paths = (),
         **options: Any,
     ) -> Report:
-        commands = Streaming(mapper=mapper, combiner=combiner, reducer=reducer, environment=environment)
-        add_streaming(spec := JobSpec(), commands, properties or {}, files)
+        commands = Streaming(mapper=mapper, combiner=combiner, reducer=reducer, environment=as_texts(environment))
+        add_streaming(spec := JobSpec(), commands, properties, files)
         return self._run(inputs, output, spec, options)
 
     def wait(self, job: str) -> Report:
@@ -168,7 +177,7 @@ class Cluster:
     def cancel(self, job: str) -> Job:
         return _finish(self._client.cancel(job))
 
-    def put(self, name: str, inputs: Places, **options: Any) -> Report:
+    def put(self, name: str, inputs: Paths, **options: Any) -> Report:
         request = _take(TransferOptions, options).request(name, _take(PlacingOptions, options))
         _require_known(options)
         return _finish(self._client.put(_locations(inputs), request))
@@ -222,7 +231,7 @@ class Cluster:
             raise BadState("this Cluster has been closed")
         return self._open
 
-    def _run(self, inputs: Places, output: Place, program: JobSpec, options: dict[str, Any]) -> Report:
+    def _run(self, inputs: Paths, output: Place, program: JobSpec, options: dict[str, Any]) -> Report:
         job, placing = _take(JobOptions, options), _take(PlacingOptions, options)
         _require_known(options)
         return _finish(job.start(self._client, _locations(inputs), _locations(output)[0], program, placing))

@@ -171,10 +171,14 @@ class SortOptions:
     """Descend. Lines with equal keys still keep the input's order."""
     unique: Annotated[bool, Parameter(alias="-u")] = False
     """Of lines with equal keys, keep only the first."""
+    stable: Annotated[bool, Parameter(alias="-s")] = False
+    """It changes nothing: every sort is stable."""
 
     def message(self) -> Sort:
         from hetcdc.v1.job_pb2 import Sort
 
+        if self.field_separator == "":
+            raise BadInput("-t takes one byte, and it is empty")
         return Sort(
             by=self.by,
             keys=self.key,

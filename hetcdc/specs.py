@@ -1,11 +1,11 @@
 """From what a user has typed to the part of a job's spec that says what it does."""
 
-import os
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from hetcdc.arguments import Paths, Place, as_texts, path_list
 from hetcdc.engine.hadoop import KeyFields, number_of
 from hetcdc.errors import BadInput
 from hetcdc.jobs.loading import Definition
@@ -15,33 +15,29 @@ from hetcdc.v1.job_pb2 import JobSpec, Streaming
 
 _MAX_SCRIPT_BYTES = 16 * MIB
 
-type Paths = Iterable[str | os.PathLike[str]]
-
 
 def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
     for text in texts:
-        if "=" not in text:
+        if text.find("=") < 1:
             raise BadInput(f"{option} takes NAME=VALUE, not {text!r}")
     return dict(text.split("=", 1) for text in texts)
 
 
-def add_python(
-    spec: JobSpec, job: str | os.PathLike[str] | Definition, params: Mapping[str, object], files: Paths
-) -> None:
+def add_python(spec: JobSpec, job: Place | Definition, params: Mapping[str, object] | None, files: Paths) -> None:
     ship_job(spec, job)
-    ship(spec, side_files(map(os.fsdecode, files)))
-    spec.params.update({name: str(value) for name, value in params.items()})
+    ship(spec, side_files(path_list(files)))
+    spec.params.update(as_texts(params))
 
 
-def add_streaming(spec: JobSpec, commands: Streaming, properties: Mapping[str, object], files: Paths) -> None:
+def add_streaming(spec: JobSpec, commands: Streaming, properties: Mapping[str, object] | None, files: Paths) -> None:
     spec.streaming.CopyFrom(commands)
-    spec.params.update({name: str(value) for name, value in properties.items()})
+    spec.params.update(as_texts(properties))
     KeyFields(spec.params)
     reducers = number_of(spec.params, "mapreduce.job.reduces")
     spec.reducers = spec.reducers or reducers or 0
     if reducers == 0 or commands.reducer == "NONE":
         spec.streaming.reducer = spec.streaming.combiner = ""
-    ship(spec, side_files(map(os.fsdecode, files)))
+    ship(spec, side_files(path_list(files)))
     for command in (commands.mapper, commands.combiner, commands.reducer):
         for path in _scripts_in(command):
             if str(path) not in {file.name for file in spec.files}:

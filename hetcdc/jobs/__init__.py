@@ -1,6 +1,6 @@
 """MapReduce jobs in Python. This package runs in child processes, so it imports neither gRPC nor numpy."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,19 @@ if TYPE_CHECKING:
     from hetcdc.jobs.records import Cursor
 
 type Pairs = Iterable[tuple[Any, Any]] | None
+
+
+class _InMap[T]:
+    """Unlike a property, it lets a job use the same name for an attribute of its own."""
+
+    def __init__(self, read: Callable[[Job], T]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __get__(self, job: Job, owner: type | None = None) -> T:
+        if not hasattr(job, "_hetcdc_cursor"):
+            raise AttributeError(f"self.{self._read.__name__} is known only in map; yield it in the value")
+        return self._read(job)
 
 
 class Job:
@@ -25,8 +38,8 @@ class Job:
 
     params: Mapping[str, str] = MappingProxyType({})
     """What was given with --param."""
-    _cursor: Cursor
-    _counters: dict[str, int]
+    _hetcdc_cursor: Cursor
+    _hetcdc_counters: dict[str, int]
 
     if TYPE_CHECKING:
 
@@ -47,22 +60,22 @@ class Job:
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a counter in the job's report. Work that runs on several workers counts once."""
-        self._counters[name] = self._counters.get(name, 0) + amount
+        self._hetcdc_counters[name] = self._hetcdc_counters.get(name, 0) + amount
 
-    @property
+    @_InMap
     def file(self) -> str:
         """In `map`: the file's name, below the folder that was named as input."""
-        return self._cursor.feed.name
+        return self._hetcdc_cursor.feed.name
 
-    @property
+    @_InMap
     def path(self) -> str:
         """In `map`: the file's whole path or URL, or `dataset:NAME/FILE`."""
-        return self._cursor.feed.path
+        return self._hetcdc_cursor.feed.path
 
-    @property
+    @_InMap
     def offset(self) -> int:
         """In `map`: the bytes before the record in its file, after any decompression."""
-        return self._cursor.offset()
+        return self._hetcdc_cursor.offset()
 
 
 class Chain:

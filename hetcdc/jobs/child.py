@@ -4,7 +4,6 @@ import errno
 import gc
 import os
 import pickle
-import sys
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from hetcdc.codecs import compressing
 from hetcdc.feeds import Feed
 from hetcdc.jobs import Job
 from hetcdc.jobs.keys import MisusedJob
-from hetcdc.jobs.loading import load_file, steps_of
+from hetcdc.jobs.loading import IN_A_JOB, load_file, load_pickled, steps_of
 from hetcdc.jobs.output import as_lines
 from hetcdc.jobs.pages import merge_runs
 from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, mapped, prepared
@@ -40,9 +39,7 @@ class Child:
         self, file: str, class_name: str, pickled: bytes, params: Mapping[str, str], step: int, intermediate: bool
     ) -> list[tuple[bool, bool]]:
         """For each step: whether it reduces, and whether it maps batches."""
-        if pickled:
-            sys.path.insert(0, str(Path.cwd()))
-        steps = steps_of(pickle.loads(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
+        steps = steps_of(load_pickled(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
         self._step, self._params, self._intermediate = steps[step], params, intermediate
         gc.freeze()
         return [(hasattr(job, "reduce"), hasattr(job, "map_batch")) for job in steps]
@@ -88,16 +85,18 @@ class Child:
             text = str(error)
         else:
             shown = traceback.TracebackException.from_exception(error)
-            shown.stack = traceback.StackSummary.from_list(frames)
+            if isinstance(error, RuntimeError) and not frames and shown.__cause__:  # a StopIteration of the job's
+                shown = shown.__cause__
+            shown.stack[:] = [frame for frame in shown.stack if not _is_ours(frame.filename)]
             text = "the job's code failed\n" + "".join(shown.format()).replace(f"{Path.cwd()}/", "").rstrip()
             if isinstance(error, ModuleNotFoundError):
                 text += (
                     f"\nThe package {error.name} is missing on this worker; install it there, or ship it with --file"
                 )
         place = self._reducer.place() if self._reducer else ""
-        at_record = request == "map" and hasattr(self._job, "_cursor") and not _is_in(error, Grouper.flush)
+        at_record = request == "map" and hasattr(self._job, "_hetcdc_cursor") and not _is_in(error, Grouper.flush)
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not frames
-        return Failed(f"{place}: " * bool(place) + text, self._job._cursor.line() if at_record else None, full)
+        return Failed(f"{place}: " * bool(place) + text, self._job._hetcdc_cursor.line() if at_record else None, full)
 
 
 def _is_ours(filename: str) -> bool:
@@ -109,10 +108,12 @@ def _is_in(error: BaseException, function: Any) -> bool:
 
 
 def _counters(job: Job) -> dict[str, int]:
-    for name, amount in job._counters.items():
-        if not isinstance(name, str) or not hasattr(amount, "__index__"):
-            raise MisusedJob(f"count takes a name and a whole number, not {name!r} and {amount!r}")
-    return {name: int(amount) for name, amount in job._counters.items()}
+    for name, amount in job._hetcdc_counters.items():
+        if not isinstance(name, str) or not hasattr(amount, "__index__") or abs(amount) >> 63:
+            raise MisusedJob(f"count takes a name and a whole number of up to 63 bits, not {name!r} and {amount!r}")
+    return {
+        name.encode(errors="backslashreplace").decode(): int(amount) for name, amount in job._hetcdc_counters.items()
+    }
 
 
 def main() -> None:
@@ -121,7 +122,8 @@ def main() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(2, 1)
-    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, answers.fileno()))
+    os.register_at_fork(after_in_child=lambda: [os.dup2(nowhere, pipe.fileno(), False) for pipe in (requests, answers)])
+    os.environ[IN_A_JOB] = "1"
     gc.set_threshold(200_000)  # a task makes millions of small objects, and few cycles
     child = Child(answers)
     while requests.peek(1):
@@ -130,6 +132,5 @@ def main() -> None:
             answer = "done", getattr(child, request)(*arguments)
         except BaseException as error:
             answer = "failed", tuple(child.failure(request, error))
-        sys.stdout.flush()
         child.send(*answer)
     os._exit(0)

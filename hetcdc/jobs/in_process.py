@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from hetcdc.arguments import Paths, as_texts, path_list
 from hetcdc.errors import BadInput
 from hetcdc.feeds import Feed
 from hetcdc.jobs import Job
@@ -15,7 +16,7 @@ from hetcdc.jobs.loading import Definition, steps_of
 from hetcdc.jobs.output import as_lines
 from hetcdc.jobs.pages import merge_runs
 from hetcdc.jobs.records import Cursor
-from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, mapped, prepared
+from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, map_each, mapped, prepared
 
 _MEMORY_BYTES = 1 << 30
 
@@ -30,31 +31,36 @@ def run_in_process(
     job: Definition,
     records: Iterable[Any] = (),
     *,
-    files: Iterable[str | os.PathLike[str]] = (),
-    params: Mapping[str, str] | None = None,
+    inputs: Paths = (),
+    params: Mapping[str, object] | None = None,
     reducers: int = 1,
 ) -> Result:
-    """Map the given records, and then those of the files, with the code that a worker runs.
+    """Map the given records, and then those of the input files, with the code that a worker runs.
 
     The job's own exceptions pass through as they are.
     """
     counters: Counter[str] = Counter()
     pairs: list[Pair] = []
+    given = as_texts(params)
+    if isinstance(records, str | bytes | os.PathLike):
+        raise BadInput("records is a list, such as text.splitlines(); name files with inputs=")
+    if reducers < 1:
+        raise BadInput(f"reducers must be at least 1, not {reducers}")
     try:
-        for number, step in enumerate(steps_of(job, params or {})):
-            mapper = prepared(step, params or {})
-            output = _map_pairs(mapper, pairs) if number else _map_input(mapper, records, list(map(os.fsdecode, files)))
+        for number, step in enumerate(steps_of(job, given)):
+            mapper = prepared(step, given)
+            output = _map_pairs(mapper, pairs) if number else _map_input(mapper, records, path_list(inputs))
             pairs = _reduced(step, mapper, output, reducers, counters) if hasattr(step, "reduce") else _copied(output)
-            counters.update(mapper._counters)
+            counters.update(mapper._hetcdc_counters)
+        deque(as_lines(pairs, intermediate=False), 0)  # what a cluster could not write fails here too
     except MisusedJob as error:
         raise BadInput(str(error)) from None
     return Result(pairs, dict(counters))
 
 
 def _map_input(job: Job, records: Iterable[Any], patterns: list[str]) -> Iterator[Any]:
-    job._cursor = Cursor(Feed("lines", b"", "", "", 0, 0, 0), batches=False)
-    for record in records:
-        yield from getattr(job, "map_batch" if hasattr(job, "map_batch") else "map")(record) or ()
+    job._hetcdc_cursor = Cursor(Feed("lines", b"", "", "", 0, 0, 0), batches=False)
+    yield from map_each(job, records)
     for feed in _feeds(patterns, hasattr(job, "map_batch")) if patterns else ():
         yield from mapped(job, feed)
     yield from job.finish() or ()
@@ -97,5 +103,5 @@ def _reduced(step: Job, mapper: Job, output: Iterator[Any], reducers: int, count
             file.writelines(runs[partition] for runs in flushes)
             runs = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
             pairs += _copied(Reducer(job, merge_runs(file, runs, _MEMORY_BYTES)))
-        counters.update(job._counters)
+        counters.update(job._hetcdc_counters)
     return pairs

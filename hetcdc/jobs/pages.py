@@ -4,11 +4,14 @@ import heapq
 import io
 import os
 import pickle
+import reprlib
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, chain
 from operator import itemgetter
 from typing import IO, Any
+
+from hetcdc.jobs.keys import MisusedJob
 
 type Entry = tuple[bytes, bytes, Any, list[Any]]
 """A key's encoding, the encoded `sort_key` of its values or nothing, the key, and some of the values."""
@@ -23,12 +26,15 @@ def dumps(value: object) -> bytes:
     out = io.BytesIO()
     pickler = pickle.Pickler(out, 5)
     pickler.fast = True
-    pickler.dump(value)
+    try:
+        pickler.dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise MisusedJob(f"{reprlib.repr(value)} cannot be pickled, so it cannot travel: {error}") from None
     return out.getvalue()
 
 
 def write_run(entries: Sequence[Entry], value_bytes: int) -> bytes:
-    """`value_bytes` is what a value is thought to take."""
+    """`value_bytes` is what a value is thought to take, with its share of its key."""
     most = max(1, PAGE_BYTES // value_bytes)
     if sum(map(len, map(itemgetter(3), entries))) <= most:
         return _page(entries) if entries else b""

@@ -30,8 +30,10 @@ class Cursor:
 
     def line(self) -> int:
         """Counted from 1, as `Feed.line` is."""
-        rows = self.feed.row_lines
-        return self.feed.line + 1 + (rows[self._index()] if rows is not None and len(rows) else self._index())
+        feed, rows = self.feed, self.feed.row_lines
+        if feed.kind in ("lines", "json") and b"\n" in feed.data:  # as editors count, whatever a lone CR has cut
+            return feed.line + 1 + feed.data.count(b"\n", 0, self.offset() - feed.offset)
+        return feed.line + 1 + (rows[self._index()] if rows is not None and len(rows) else self._index())
 
     def offset(self) -> int:
         feed = self.feed

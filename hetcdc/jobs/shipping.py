@@ -2,6 +2,7 @@
 
 import ast
 import os
+import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -61,7 +62,10 @@ def ship_job(spec: JobSpec, job: str | os.PathLike[str] | Definition) -> None:
     kind = job if isinstance(job, type) else type(job)
     if not issubclass(kind, Job | Chain):
         raise BadInput(f"a job is a subclass of hetcdc.Job or hetcdc.Chain, or the path of its file, not {job!r}")
-    spec.python.pickled = cloudpickle.dumps(job)
+    try:
+        spec.python.pickled = pickle.dumps((sys.version_info[:2], cloudpickle.dumps(job)))
+    except (pickle.PicklingError, TypeError) as error:
+        raise BadInput(f"{kind.__name__} uses something that cannot travel ({error}); make that in setup") from None
     home = getattr(sys.modules.get(kind.__module__.partition(".")[0]), "__file__", None)
     folder = Path(home).resolve().parents[Path(home).name == "__init__.py"] if home else Path.cwd()
     if folder.name not in ("site-packages", "dist-packages"):

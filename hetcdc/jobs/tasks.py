@@ -4,6 +4,7 @@ import copy
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import isgeneratorfunction
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -20,14 +21,14 @@ type Pair = tuple[Any, Any]
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
 _MAX_BATCH = 1 << 14
 _KEY_BYTES = 250
-"""About what a key takes in memory, with its list and its place in the dictionary."""
+"""About what a short key takes in memory, with its list and its place in the dictionary."""
 _NOTHING = object()
 
 
 def prepared(job: Job, params: Mapping[str, str]) -> Job:
     """A new copy, set up."""
     job = copy.deepcopy(job)
-    job.params, job._counters = params, {}
+    job.params, job._hetcdc_counters = params, {}
     job.setup()
     return job
 
@@ -36,10 +37,7 @@ def _frozen(value: Any) -> Any:
     """A mapper may change a list after it has yielded it."""
     if type(value) is tuple and _IMMUTABLE.issuperset(map(type, value)):
         return value
-    try:
-        return pickle.loads(dumps(value))
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        raise MisusedJob(f"the value {repr(value)[:200]} cannot be pickled, so it cannot travel: {error}") from None
+    return pickle.loads(dumps(value))
 
 
 def checked(pairs: Iterable[Any] | None, method: str) -> Iterator[Pair]:
@@ -57,10 +55,16 @@ def mapped(job: Job, feed: Feed) -> Iterator[Any]:
     batches = hasattr(job, "map_batch")
     if batches and feed.kind != "arrow":
         raise MisusedJob("map_batch takes the rows of csv, jsonl or parquet; define map for this input")
-    job._cursor = Cursor(feed, batches)
-    return chain.from_iterable(
-        filter(None, map(getattr(job, "map_batch" if batches else "map"), job._cursor.records()))
-    )
+    job._hetcdc_cursor = Cursor(feed, batches)
+    return map_each(job, job._hetcdc_cursor.records())
+
+
+def map_each(job: Job, records: Iterable[Any]) -> Iterator[Any]:
+    method = getattr(job, "map_batch", None) or job.map
+    if isgeneratorfunction(method):
+        return chain.from_iterable(map(method, records))
+    # To the built-in map, a StopIteration from a plain function would be the end of the records.
+    return chain.from_iterable(method(record) or () for record in records)
 
 
 class Grouper:
@@ -73,7 +77,7 @@ class Grouper:
         self._emit = emit
         self._groups: dict[Any, list[Any]] = defaultdict(list)
         self._batch = 1
-        self._values = self._value_bytes = 0
+        self._values = self._value_bytes = self._keys = self._key_bytes = 0
 
     def add(self, pairs: Iterator[Any]) -> None:
         groups, immutable = self._groups, _IMMUTABLE
@@ -94,8 +98,10 @@ class Grouper:
             # Weighing one value of each batch is near enough, and gives the same answer on every holder.
             each = 8 if type(value) is int and -5 <= value <= 256 else 48 + 2 * len(dumps(value))
             self._values, self._value_bytes = self._values + self._batch, self._value_bytes + each * self._batch
-            self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * each)))
-            if self._value_bytes + _KEY_BYTES * len(groups) > self._memory_bytes:
+            key_bytes = 3 * len(encode(key))  # a flush has it as it is, encoded, and in a page
+            self._keys, self._key_bytes = len(groups), self._key_bytes + key_bytes * (len(groups) - self._keys)
+            self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * (each + key_bytes))))
+            if self._value_bytes + self._key_bytes + _KEY_BYTES * len(groups) > self._memory_bytes:
                 self.flush()
 
     def flush(self) -> None:
@@ -113,9 +119,9 @@ class Grouper:
                 run.append((code, b"", key, values))
         for run in runs:
             run.sort(key=ORDER if sort_key else itemgetter(0))
-        self._emit([write_run(run, self._value_bytes // self._values // 2) for run in runs])
+        self._emit([write_run(run, (self._value_bytes + self._key_bytes) // self._values // 2) for run in runs])
         self._groups.clear()
-        self._values = self._value_bytes = 0
+        self._values = self._value_bytes = self._keys = self._key_bytes = 0
 
     def _combined(self) -> dict[Any, list[Any]]:
         if not (combine := getattr(self._job, "combine", None)):
@@ -123,7 +129,10 @@ class Grouper:
         combined: dict[Any, list[Any]] = defaultdict(list)
         for key, values in self._groups.items():
             for new_key, value in checked(combine(key, iter(values)), "combine"):
-                combined[new_key].append(value if type(value) in _IMMUTABLE else _frozen(value))
+                try:
+                    combined[new_key].append(value if type(value) in _IMMUTABLE else _frozen(value))
+                except TypeError:
+                    raise unusable(new_key) from None
         return combined
 
 
