@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -108,6 +109,8 @@ class Text(Format):
         span = next(reader.spans(extent))
         if span.file.compression or span.file.encoding or span.extent.length < 2 * _PROBE_BYTES:
             return extent
+        if bisect_right(span.file.cuts, span.offset) < bisect_left(span.file.cuts, span.offset + span.extent.length):
+            return extent  # it could have been cut shorter, so all of it is wanted
         return Extent(extent.position, next_line(span, _PROBE_BYTES))
 
 
