@@ -34,6 +34,9 @@ class Join(hetcdc.Job):
         for side, value in tagged:
             if side == LEFT:
                 lefts.append(value)
+            elif not lefts:
+                self.count("keys with no left side")
+                return
             else:
                 for left in lefts:
                     yield key, left + b"\t" + value
