@@ -34,6 +34,7 @@ _BINARY = {
     "a ZIP archive or an Office document": rb"PK(\x03\x04|\x05\x06)",
     "an old Office document": rb"\xd0\xcf\x11\xe0",
     "a tar archive": rb"[\0-\xff]{257}ustar(\x0000|  \0)",
+    "a gzip file inside a compressed file": rb"\x1f\x8b\x08",
     "a 7z archive": rb"7z\xbc\xaf",
     "an LZ4 or Snappy file": rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY",
     "a SQLite database": rb"SQLite format 3\0",
