@@ -3,8 +3,8 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -32,6 +32,16 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(root_cause(error), HetcdcError | OSError):
+            raise
+        raise explain(error) from None
+
+
 def _finish[T](work: Awaitable[T]) -> T:
     ended = threading.Event()
 
@@ -43,15 +53,12 @@ def _finish[T](work: Awaitable[T]) -> T:
 
     future = asyncio.run_coroutine_threadsafe(run(), _loop())
     try:
-        return future.result()
+        with _explained():
+            return future.result()
     except KeyboardInterrupt:
         future.cancel()
         ended.wait(30)
         raise
-    except Exception as error:
-        if not isinstance(root_cause(error), HetcdcError | OSError):
-            raise
-        raise explain(error) from None
 
 
 def _locations(places: Paths) -> list[Location]:
@@ -91,6 +98,7 @@ class Cluster:
             raise BadState(
                 'a job\'s file cannot open a Cluster as it loads; do that under `if __name__ == "__main__":`'
             )
+        capacities = capacities.split(",") if isinstance(capacities, str) else capacities
         memory_bytes = None if memory is None else require_memory(parse_size(str(memory)))
         shape = Shape(workers, [parse_size(str(capacity)) for capacity in capacities], reduce_shares, memory_bytes)
         if shape == Shape(capacities=[]):
@@ -133,8 +141,8 @@ class Cluster:
     def sort(self, inputs: Paths, output: Place, **options: Any) -> Report:
         """With `detach=True` it returns at once, and the report has only the job's id."""
         for name in ("by", "key"):
-            if isinstance(options.get(name), str):
-                options[name] = [options[name]]
+            if isinstance(options.get(name), str | int):
+                options[name] = [str(options[name])]
         return self._run(inputs, output, JobSpec(sort=_take(SortOptions, options).message()), options)
 
     def run(
@@ -148,7 +156,8 @@ class Cluster:
         **options: Any,
     ) -> Report:
         """The job is a class, an instance of one, or the path of a file that defines one."""
-        add_python(spec := JobSpec(), job, params, files)
+        with _explained():
+            add_python(spec := JobSpec(), job, params, files)
         return self._run(inputs, output, spec, options)
 
     def streaming(
@@ -165,7 +174,8 @@ class Cluster:
         **options: Any,
     ) -> Report:
         commands = Streaming(mapper=mapper, combiner=combiner, reducer=reducer, environment=as_texts(environment))
-        add_streaming(spec := JobSpec(), commands, properties, files)
+        with _explained():
+            add_streaming(spec := JobSpec(), commands, properties, files)
         return self._run(inputs, output, spec, options)
 
     def wait(self, job: str) -> Report:

@@ -1,7 +1,10 @@
 """The loose forms that the Python interface takes."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+
+from hetcdc.errors import BadInput
 
 type Place = str | os.PathLike[str]
 type Paths = Place | Iterable[Place]
@@ -13,4 +16,8 @@ def path_list(paths: Paths) -> list[str]:
 
 def as_texts(values: Mapping[str, object] | None) -> dict[str, str]:
     """As they would come from a command line."""
-    return {name: str(value) for name, value in (values or {}).items()}
+    texts = {name: str(value) for name, value in (values or {}).items()}
+    for name, text in texts.items():
+        if re.search("[\ud800-\udfff]", name + text):
+            raise BadInput(f"{name}={text} is not UTF-8; put such bytes in a side file")
+    return texts

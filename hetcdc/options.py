@@ -178,7 +178,7 @@ class SortOptions:
         from hetcdc.v1.job_pb2 import Sort
 
         if self.field_separator == "":
-            raise BadInput("-t takes one byte, and it is empty")
+            raise BadInput("-t takes one byte, and it is empty; for an equals sign, write -t = with a space")
         return Sort(
             by=self.by,
             keys=self.key,

@@ -39,7 +39,8 @@ def test_a_script_with_its_own_classes(cluster):
                 yield line, next(seen)
 
         with hetcdc.Cluster(os.environ["HETCDC_COORDINATOR"]) as cluster:
-            print(dict(cluster.run(Own("s"), ["in"], "out", params={"n": 1}, files="side.txt", scheme="coded").counters))
+            report = cluster.run(Own("s"), ["in"], "out", params={"n": 1}, files="side.txt", scheme="coded")
+        print(dict(report.counters))
     """
     write("code/marks.py", "MARK = '!'")
     write("side.txt", "side")
@@ -64,7 +65,13 @@ async def cell():
         cluster.get("counts", "out")
         cluster.streaming("dataset:text", "streamed", mapper="sed s/a/$NEW/g", environment={{"NEW": 7}})
         print(list(cluster.remove("text")), [dataset.name for dataset in cluster.datasets()])
-        for call in (lambda: cluster.run(Bad, "in", "bad"), lambda: cluster.sort("in", "bad", k=1), cluster.close, cluster.jobs):
+        for call in (
+            lambda: cluster.run(Bad, "in", "bad"),
+            lambda: cluster.run("gone.py", "in", "bad"),
+            lambda: cluster.sort("in", "bad", k=1),
+            cluster.close,
+            cluster.jobs,
+        ):
             try:
                 call()
             except hetcdc.HetcdcError as error:
@@ -73,9 +80,9 @@ async def cell():
 asyncio.run(cell())
 """
     write("in", "a b a\n")
-    listed, failed, unknown, closed = run(cluster, "python", "-c", cell).stdout.splitlines()
+    listed, failed, gone, unknown, closed = run(cluster, "python", "-c", cell).stdout.splitlines()
     assert (listed, failed) == ("['text'] ['counts']", "KeyError: 'a b a'")
-    assert "no option k" in unknown and "closed" in closed
+    assert "gone.py" in gone and "no option k" in unknown and "closed" in closed
     assert table() == {"a": 2, "b": 1}
     assert joined("streamed") == b"7 b 7\n"
 

@@ -87,6 +87,20 @@ def test_a_mapper_that_ends_its_process(cluster, scheme, end, cause):
     require_unharmed(cluster)
 
 
+def test_a_mapper_with_a_pool_of_its_own(cluster):
+    methods = """
+        def map(self, line):
+            with multiprocessing.Pool(1) as pool:
+                yield line, pool.apply(self.double, [line])
+
+        def double(self, line):
+            return 2 * int(line)
+    """
+    Path(job(methods, "multiprocessing")).rename("code.py")  # the standard library has that name too
+    cluster.ok("run", "code.py", write("in", "4\n"), "-o", "out")
+    assert table() == {"4": 8}
+
+
 def test_a_failure_stops_the_tasks_that_are_still_running(cluster):
     source = job("def map(self, line):\n    time.sleep(600 if line != '1' else 1 / 0)", "time")
     assert "line 1: " in cluster.refused("run", source, write("in", numbered(30000)), "-o", "out")
@@ -104,6 +118,8 @@ MAP = "def map(self, line): yield line, 1\n"
         ("def map(self, line):\n    return [(line, next(iter(line[1:])))]", ["in, line 2", "line 5", "StopIteration"]),
         ("def map(self, line): raise SystemExit", ["in, line 1", "SystemExit"]),
         (MAP + "def reduce(self, key, values): yield key, 1 / (key == 'ab')", ["at the key 'c'", "ZeroDivisionError"]),
+        ("def map(self, key, line): ...", ["map(self, record)"]),
+        ("def map(self, line): open('in')", ["FileNotFoundError", "--file"]),
         ("hetcdc.Cluster(workers=1)", ["__main__"]),
     ],
 )
@@ -117,4 +133,5 @@ def test_a_file_that_is_no_job(cluster):
     assert "missing.py" in cluster.refused("run", "missing.py", "in", "-o", "out")
     assert "no subclass of hetcdc.Job" in cluster.refused("run", write("none.py", ""), "in", "-o", "out")
     assert "NAME=VALUE" in cluster.refused("run", WORD_COUNT, "in", "-o", "out", "-p", "window")
+    assert "not UTF-8" in cluster.refused("run", WORD_COUNT, "in", "-o", "out", "-p", "a=\udcfd")
     assert "gone.txt" in cluster.refused("run", WORD_COUNT, "in", "-o", "out", "--file", "gone.txt")

@@ -3,6 +3,8 @@
 import gzip
 import pickle
 from collections import Counter
+from itertools import accumulate
+from pathlib import Path
 
 import pytest
 from job_support import write
@@ -10,6 +12,7 @@ from job_support import write
 import hetcdc
 from hetcdc.jobs.keys import MisusedJob
 from hetcdc.jobs.loading import load_pickled
+from hetcdc.jobs.pages import merge_runs, write_run
 from hetcdc.jobs.tasks import Grouper, prepared
 
 
@@ -95,6 +98,14 @@ def test_long_keys_count_against_memory():
     grouper.add((str(number).rjust(10_000), 1) for number in range(1000))
     grouper.flush()
     assert max(sizes) < 1_000_000
+
+
+def test_more_runs_than_can_be_merged_at_once():
+    runs = [[(b"%d" % key, b"", key, [number]) for key in range(number % 5, 9)] for number in range(300)]
+    written = [write_run(run, 10_000) for run in runs]
+    places = [(end - len(data), len(data)) for data, end in zip(written, accumulate(map(len, written)), strict=True)]
+    with write(Path("runs"), b"".join(written)).open("rb") as file:
+        assert list(merge_runs(file, places, 0)) == sorted(entry for run in runs for entry in run)
 
 
 def test_a_class_from_another_version_of_python_is_refused():

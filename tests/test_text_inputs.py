@@ -128,7 +128,7 @@ def test_other_encodings_come_as_utf_8(cluster, encoding, options):
     assert joined("sorted") == gnu_sort(text.encode())
 
 
-@pytest.mark.parametrize("head", [b"PAR1\x15\x04", b"PK\x03\x04", gzip.compress(b"Obj\x01")])
+@pytest.mark.parametrize("head", [b"PAR1\x15\x04", b"PK\x03\x04", gzip.compress(gzip.compress(b"a", mtime=0), mtime=0)])
 def test_a_binary_file_is_read_as_lines_only_on_request(cluster, head):
     message = cluster.refused("run", WORD_COUNT, write("data.bin", head), "-o", "out")
     assert "data.bin" in message and "--format" in message

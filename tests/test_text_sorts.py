@@ -16,7 +16,7 @@ from support import joined, local, parts
 from hetcdc.formats.lines import Lines
 from hetcdc.v1.job_pb2 import Sort
 
-PIECES = [*(bytes([byte]) for byte in b"  \t,,-.0019ab+\0\1\r\xfd"), b"00", b"1e3", b"9" * 25]
+PIECES = [*(bytes([byte]) for byte in b"  \t,,=-.0019ab+\0\1\r\xfd"), b"00", b"1e3", b"9" * 25]
 EDGE = st.builds("{}{}{}".format, st.integers(1, 3), st.sampled_from(["", "", ".1", ".3"]), st.text("bnr", max_size=2))
 
 
@@ -43,7 +43,7 @@ def test_keys_order_lines_as_sort_does(keys, separator, numeric, reverse, seed):
 @both_schemes
 @pytest.mark.parametrize(
     "options",
-    ["", "-u", "-nr", "-n -u", "-t, -k2,2n", "-t , -k 3 -k 1,1r -s", "-k2b,2 -ru", "--key=1.2,1.3 --reverse", "-nk2"],
+    ["", "-u", "-nr", "-n -u", "-t, -k2,2n", "-t = -k 3 -k 1,1r -s", "-k2b,2 -ru", "--key=1.2,1.3 --reverse", "-nk2"],
 )
 def test_a_sort_equals_gnu_sort(cluster, scheme, options):
     files = [fielded(count, seed) for seed, count in enumerate([9000, 1, 4000])]
@@ -73,7 +73,7 @@ def test_unique_keys_that_are_alike_for_long(cluster, scheme):
 
 
 def test_a_sort_that_spills():
-    data = fielded(150_000) + b"a,7\n" * 200_000
+    data = fielded(20_000) * 6 + b"a,7\n" * 200_000
     write("in.gz", gzip.compress(data, 1))
     report = local.report("sort", "in.gz", "-o", "out", "-t,", "-k2,2n", "-u", "--memory", "1MB", "--workers", 2)
     assert joined("out") == gnu_sort(data, "-t,", "-k2,2n", "-u")

@@ -7,10 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from hetcdc.arguments import as_texts
 from hetcdc.commands import run_until_signalled
 from hetcdc.errors import BadInput
 from hetcdc.files.locations import DatasetName, LocalPath, Location, parse_location
-from hetcdc.options import ClusterOptions, JobOptions, PlacingOptions, ReportFile, SortOptions, parse_numbers
+from hetcdc.options import (
+    ClusterOptions,
+    JobOptions,
+    PlacingOptions,
+    ReportFile,
+    SortOptions,
+    parse_numbers,
+    require_range,
+)
 from hetcdc.progress import Show
 from hetcdc.sizes import parse_size, parse_sizes
 
@@ -186,6 +195,7 @@ def streaming(
         from hetcdc.specs import add_streaming, assignments
         from hetcdc.v1.job_pb2 import JobSpec, Streaming
 
+        require_range("--key-fields", key_fields, 1, 10_000)
         named = {
             "stream.num.map.output.key.fields": key_fields,
             "mapreduce.partition.keypartitioner.options": partition_by,
@@ -193,7 +203,7 @@ def streaming(
         }
         properties = assignments("-D", define) | {name: str(value) for name, value in named.items() if value}
         commands = Streaming(
-            mapper=mapper, combiner=combiner, reducer=reducer, environment=assignments("--cmdenv", cmdenv)
+            mapper=mapper, combiner=combiner, reducer=reducer, environment=as_texts(assignments("--cmdenv", cmdenv))
         )
         add_streaming(spec := JobSpec(), commands, properties, files)
         return spec

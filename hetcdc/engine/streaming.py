@@ -125,7 +125,7 @@ class StreamingProgram(UserProgram):
         self.setting.checkpoint()  # a command that was killed with its job has not failed, and has not finished
         excused = 0 < status < 126 and self.spec.params.get(_EXIT_IS_FAILURE, "").lower() == "false"
         if status and not excused:  # from 126 on, the shell says that the command did not start, or was killed
-            hint = "; if it is your own, ship it with --file" if status == 127 else ""
+            hint = "; a script of your own needs a #! line, and --file to ship it" if status in (126, 127) else ""
             if status == 1 and not effects.printed:
                 hint = f"; if that is no failure, as with grep, pass -D {_EXIT_IS_FAILURE}=false"
             raise BadInput(f"the {role} `{command}` {describe_exit(status)}{where}{hint}\n{effects.printed}".rstrip())

@@ -4,6 +4,8 @@ import errno
 import gc
 import os
 import pickle
+import re
+import sys
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -41,6 +43,8 @@ class Child:
         """For each step: whether it reduces, and whether it maps batches."""
         steps = steps_of(load_pickled(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
         self._step, self._params, self._intermediate = steps[step], params, intermediate
+        if (processes := sys.modules.get("multiprocessing")) and not processes.get_start_method(allow_none=True):
+            processes.set_start_method("fork")  # a fresh process may not find the job's code, and a Pool then hangs
         gc.freeze()
         return [(hasattr(job, "reduce"), hasattr(job, "map_batch")) for job in steps]
 
@@ -89,14 +93,22 @@ class Child:
                 shown = shown.__cause__
             shown.stack[:] = [frame for frame in shown.stack if not _is_ours(frame.filename)]
             text = "the job's code failed\n" + "".join(shown.format()).replace(f"{Path.cwd()}/", "").rstrip()
-            if isinstance(error, ModuleNotFoundError):
-                text += (
-                    f"\nThe package {error.name} is missing on this worker; install it there, or ship it with --file"
-                )
+            text = re.sub(r"(?m)^(.{1000}).+", r"\1...", text) + _hint(error, in_users_code=bool(frames))
         place = self._reducer.place() if self._reducer else ""
         at_record = request == "map" and hasattr(self._job, "_hetcdc_cursor") and not _is_in(error, Grouper.flush)
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not frames
         return Failed(f"{place}: " * bool(place) + text, self._job._hetcdc_cursor.line() if at_record else None, full)
+
+
+def _hint(error: BaseException, in_users_code: bool) -> str:
+    match error:
+        case ModuleNotFoundError(name=str(package)):
+            return f"\nThe package {package} is missing on this worker; install it there, or ship it with --file"
+        case FileNotFoundError() if in_users_code:
+            return "\nThe job runs in a folder of its own on each worker; ship a file there with --file"
+        case TypeError() if not in_users_code:
+            return "\nWrite map(self, record) and reduce(self, key, values), and have each yield (key, value) pairs"
+    return ""
 
 
 def _is_ours(filename: str) -> bool:

@@ -22,7 +22,7 @@ type Definition = Job | Chain | type[Job] | type[Chain]
 
 def load_file(path: Path, class_name: str) -> Definition:
     """The module is not `__main__`, so a script may also submit its own job."""
-    name = path.stem if path.stem.isidentifier() and not importlib.util.find_spec(path.stem, None) else _MODULE
+    name = path.stem if "." not in path.stem and not importlib.util.find_spec(path.stem, None) else _MODULE
     spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
