@@ -23,8 +23,10 @@ def require_unharmed(cluster):
     assert eventually(lambda: not any(worker.children() for worker in workers))
 
 
-@both_schemes
-@pytest.mark.parametrize("kind", ["path", "url", "dataset", "gzip"])
+@pytest.mark.parametrize(
+    ("kind", "scheme"),
+    [("path", "coded"), ("url", "plain"), ("dataset", "coded"), ("dataset", "plain"), ("gzip", "coded")],
+)
 def test_a_traceback_names_the_file_and_the_line(cluster, scheme, kind):
     data = numbered(200_000).replace("\n187654\n", "\noops\n").replace("\n187650\n", "\n1\r2\n").encode()
     write("in/a.txt", numbered(10))

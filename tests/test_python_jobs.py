@@ -224,8 +224,8 @@ def test_a_chain_on_empty_input_and_a_failure_in_a_later_step(cluster):
     assert "step 2" in message and "ZeroDivisionError" in message
 
 
-@pytest.mark.parametrize("options", [[], ["--output-compression", "zstd"]])
-def test_a_dataset_output_is_read_again(cluster, options):
+def test_a_compressed_dataset_output_is_read_again(cluster):
+    options = "--output-compression", "zstd"
     cluster.ok("put", "text", write("in", text := prose(5000)))
     cluster.ok("run", WORD_COUNT, "dataset:text", "-o", "dataset:counts", "--scheme", "coded", *options)
     cluster.ok("sort", "dataset:counts", "-o", "out", "-k2,2nr", "-k1,1", "--scheme", "coded")

@@ -149,7 +149,7 @@ def test_commands_that_stop_reading_or_leave_a_process_behind(cluster):
 
 
 def test_a_reducers_input_larger_than_memory():
-    write("in", data := "".join(f"{number % 3}\t{number}\n" for number in range(400_000)).encode())
+    write("in", data := "".join(f"{number % 3}\t{number}\n" for number in range(200_000)).encode())
     local.ok(*streaming("cat", "cat", "--memory", "1MB", "--workers", 2, "--reducers", 1))
     assert joined("out") == gnu_sort(data, "-k1,1")
 

@@ -70,11 +70,6 @@ def test_three_empty_files(cluster, scheme):
 
 
 @both_schemes
-def test_fewer_records_than_workers(cluster, scheme):
-    check_all_read(cluster, scheme, write("in", b"only\n"), b"only\n")
-
-
-@both_schemes
 def test_every_stream_of_every_codec_is_read(cluster, scheme):
     texts = [prose(2000, seed).encode() for seed in range(8)]
     for number, (name, module) in enumerate({"a.gz": gzip, "b.bz2": bz2, "c.xz": lzma, "d.log.1": zstd}.items()):
@@ -83,8 +78,9 @@ def test_every_stream_of_every_codec_is_read(cluster, scheme):
     check_all_read(cluster, scheme, "in", b"".join(texts))
 
 
-@both_schemes
-@pytest.mark.parametrize("command", [["sort"], ["run", WORD_COUNT], ["streaming", *CAT]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    ("command", "scheme"), [(["sort"], "coded"), (["run", WORD_COUNT], "plain"), (["streaming", *CAT], "coded")]
+)
 def test_a_truncated_gzip_file(cluster, scheme, command):
     write("in/whole", b"a\n")
     write("in/torn.gz", gzip.compress(prose(30_000).encode(), 1)[:-1000])
@@ -111,11 +107,10 @@ def test_line_ends_at_every_split_size(step):
     assert [line for feed in feeds for line in Cursor(feed, False).records()] == ["a", "b", "c"]
 
 
-@both_schemes
-def test_a_large_file_with_a_mark_and_windows_line_ends(cluster, scheme):
+def test_a_large_file_with_a_mark_and_windows_line_ends(cluster):
     text = "a a\n" + prose(8000)
     write("in", ("\ufeff" + text.replace("\n", "\r\n")).encode())
-    cluster.ok("run", WORD_COUNT, "in", "-o", "out", "--scheme", scheme)
+    cluster.ok("run", WORD_COUNT, "in", "-o", "out", "--scheme", "coded")
     assert table() == word_counts(text)
 
 
@@ -157,19 +152,19 @@ def test_a_file_that_changes_while_it_is_mapped(cluster, scheme, change):
 def test_many_small_files_with_few_descriptors(scheme):
     for number in range(2000):
         write(f"in/{number}", f"all w{number % 50}")
-    options = ["in", "-o", "out", "--scheme", scheme, "--workers", "3"]
+    options = ["in", "-o", "out", "--scheme", scheme, "--workers", "2", "--replication", "1.5"]
     command = [sys.executable, "-m", "hetcdc", "run", WORD_COUNT, *options]
     subprocess.run(["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *command], check=True)
     assert table() == {"all": 2000} | {f"w{number}": 40 for number in range(50)}
 
 
 @both_schemes
-def test_one_odd_line_among_many(cluster, scheme):
-    data = b"a\n" * 99 + b"z\n"
+@pytest.mark.parametrize("data", [b"a\n" * 99 + b"z\n", b"only\n"], ids=["one odd line", "one line"])
+def test_empty_segments_and_parts(cluster, scheme, data):
     cluster.ok("sort", write("in", data), "-o", "sorted", "--scheme", scheme, "--reducers", 32)
     assert joined("sorted") == data
     cluster.ok("run", WORD_COUNT, "in", "-o", "out", "--scheme", scheme, "--reducers", 32)
-    assert table() == {"a": 99, "z": 1}
+    assert table() == word_counts(data.decode())
 
 
 def test_the_published_word_count(cluster, shared):

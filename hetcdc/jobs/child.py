@@ -4,12 +4,10 @@ import errno
 import gc
 import os
 import pickle
-import re
 import sys
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from hetcdc.codecs import compressing
 from hetcdc.feeds import Feed
@@ -19,8 +17,6 @@ from hetcdc.jobs.loading import IN_A_JOB, load_file, load_pickled, steps_of
 from hetcdc.jobs.output import as_lines
 from hetcdc.jobs.pages import merge_runs
 from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, mapped, prepared
-
-_OURS = str(Path(__file__).parent)
 
 
 class Failed(NamedTuple):
@@ -84,39 +80,13 @@ class Child:
         self._answers.flush()
 
     def failure(self, request: str, error: BaseException) -> Failed:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
-        if isinstance(error, MisusedJob):
-            text = str(error)
-        else:
-            shown = traceback.TracebackException.from_exception(error)
-            if isinstance(error, RuntimeError) and not frames and shown.__cause__:  # a StopIteration of the job's
-                shown = shown.__cause__
-            shown.stack[:] = [frame for frame in shown.stack if not _is_ours(frame.filename)]
-            text = "the job's code failed\n" + "".join(shown.format()).replace(f"{Path.cwd()}/", "").rstrip()
-            text = re.sub(r"(?m)^(.{1000}).+", r"\1...", text) + _hint(error, in_users_code=bool(frames))
+        from hetcdc.jobs.tracebacks import describe, is_in, is_users  # a third of this process's start-up time
+
+        text = str(error) if isinstance(error, MisusedJob) else describe(error)
         place = self._reducer.place() if self._reducer else ""
-        at_record = request == "map" and hasattr(self._job, "_hetcdc_cursor") and not _is_in(error, Grouper.flush)
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not frames
+        at_record = request == "map" and hasattr(self._job, "_hetcdc_cursor") and not is_in(error, Grouper.flush)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_users(error)
         return Failed(f"{place}: " * bool(place) + text, self._job._hetcdc_cursor.line() if at_record else None, full)
-
-
-def _hint(error: BaseException, in_users_code: bool) -> str:
-    match error:
-        case ModuleNotFoundError(name=str(package)):
-            return f"\nThe package {package} is missing on this worker; install it there, or ship it with --file"
-        case FileNotFoundError() if in_users_code:
-            return "\nThe job runs in a folder of its own on each worker; ship a file there with --file"
-        case TypeError() if not in_users_code:
-            return "\nWrite map(self, record) and reduce(self, key, values), and have each yield (key, value) pairs"
-    return ""
-
-
-def _is_ours(filename: str) -> bool:
-    return filename.startswith((_OURS, "<frozen importlib"))
-
-
-def _is_in(error: BaseException, function: Any) -> bool:
-    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _counters(job: Job) -> dict[str, int]:

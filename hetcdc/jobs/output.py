@@ -1,7 +1,6 @@
 """A job's pairs as lines."""
 
 import base64
-import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,8 +17,10 @@ def _plain(value: Any) -> Any:
         return value.decode("utf-8", "surrogateescape")
     if isinstance(value, set | frozenset):
         return sorted(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
+    if hasattr(value, "__dataclass_fields__"):
+        from dataclasses import asdict  # slow to import, for a process that may never need it
+
+        return asdict(value)
     for method in ("isoformat", "tolist", "as_py", "to_eng_string"):  # times, numpy, Arrow and Decimal
         if hasattr(value, method):
             return getattr(value, method)()

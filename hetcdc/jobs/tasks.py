@@ -4,7 +4,6 @@ import copy
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from inspect import isgeneratorfunction
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -23,6 +22,8 @@ _MAX_BATCH = 1 << 14
 _KEY_BYTES = 250
 """About what a short key takes in memory, with its list and its place in the dictionary."""
 _NOTHING = object()
+_IS_GENERATOR = 0x20
+"""inspect.CO_GENERATOR. That module is slow to import."""
 
 
 def prepared(job: Job, params: Mapping[str, str]) -> Job:
@@ -60,8 +61,8 @@ def mapped(job: Job, feed: Feed) -> Iterator[Any]:
 
 
 def map_each(job: Job, records: Iterable[Any]) -> Iterator[Any]:
-    method = getattr(job, "map_batch", None) or job.map
-    if isgeneratorfunction(method):
+    method: Any = getattr(job, "map_batch", None) or job.map
+    if hasattr(method, "__code__") and method.__code__.co_flags & _IS_GENERATOR:
         return chain.from_iterable(map(method, records))
     # To the built-in map, a StopIteration from a plain function would be the end of the records.
     return chain.from_iterable(method(record) or () for record in records)
