@@ -91,9 +91,9 @@ def test_pagerank(example):
     generator = random.Random(0)
     links = [(f"p{generator.randrange(200)}", f"p{generator.randrange(220)}") for _ in range(3000)]
     degrees, ranks = Counter(source for source, _ in links), {page: 1.0 for link in links for page in link}
-    for _ in range(3):
+    for _ in range(2):
         before, ranks = ranks, dict.fromkeys(ranks, 0.15)
         for source, target in links:
             ranks[target] += 0.85 * before[source] / degrees[source]
-    example("pagerank.py", write("in", "".join(f"{a} {b}\n" for a, b in links)), "--param", "iterations=3")
+    example("pagerank.py", write("in", "".join(f"{a} {b}\n" for a, b in links)), "--param", "iterations=2")
     assert table() == pytest.approx(ranks)

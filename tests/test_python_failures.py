@@ -69,8 +69,14 @@ def test_a_mapper_may_print_read_fork_and_start_programs(cluster, scheme):
     assert eventually(lambda: all(map(has_ended, pids.read_text().split())))
 
 
-@both_schemes
-@pytest.mark.parametrize(("end", "cause"), [("os._exit(0)", "exited with status 0"), ("os.kill(os.getpid(), 9)", "9")])
+@pytest.mark.parametrize(
+    ("scheme", "end", "cause"),
+    [
+        ("coded", "os._exit(0)", "exited with status 0"),
+        ("plain", "os._exit(3)", "exited with status 3"),
+        ("plain", "os.kill(os.getpid(), 9)", "signal 9"),
+    ],
+)
 def test_a_mapper_that_ends_its_process(cluster, scheme, end, cause):
     methods = f"""
         def map(self, line):

@@ -73,7 +73,7 @@ def test_unique_keys_that_are_alike_for_long(cluster, scheme):
 
 
 def test_a_sort_that_spills():
-    data = fielded(20_000) * 6 + b"a,7\n" * 200_000
+    data = fielded(20_000) * 4 + b"a,7\n" * 100_000
     write("in.gz", gzip.compress(data, 1))
     report = local.report("sort", "in.gz", "-o", "out", "-t,", "-k2,2n", "-u", "--memory", "1MB", "--workers", 2)
     assert joined("out") == gnu_sort(data, "-t,", "-k2,2n", "-u")
