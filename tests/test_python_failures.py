@@ -125,7 +125,7 @@ MAP = "def map(self, line): yield line, 1\n"
         ("def map(self line)", ['File "job.py", line 4', "SyntaxError"]),
         ("def map(self, line):\n    return [(line, next(iter(line[1:])))]", ["in, line 2", "line 5", "StopIteration"]),
         ("def map(self, line): raise SystemExit", ["in, line 1", "SystemExit"]),
-        (MAP + "def reduce(self, key, values): yield key, 1 / (key == 'ab')", ["at the key 'c'", "ZeroDivisionError"]),
+        (MAP + "def reduce(self, key, values): yield key, 1 / (key != 'c')", ["at the key 'c'", "ZeroDivisionError"]),
         ("def map(self, key, line): ...", ["map(self, record)"]),
         ("def map(self, line): open('in')", ["FileNotFoundError", "--file"]),
         ("hetcdc.Cluster(workers=1)", ["__main__"]),
