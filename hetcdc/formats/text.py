@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -33,6 +34,7 @@ _BINARY = {
     "a ZIP archive or an Office document": rb"PK(\x03\x04|\x05\x06)",
     "an old Office document": rb"\xd0\xcf\x11\xe0",
     "a tar archive": rb"[\0-\xff]{257}ustar(\x0000|  \0)",
+    "a gzip file inside a compressed file": rb"\x1f\x8b\x08",
     "a 7z archive": rb"7z\xbc\xaf",
     "an LZ4 or Snappy file": rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY",
     "a SQLite database": rb"SQLite format 3\0",
@@ -108,6 +110,8 @@ class Text(Format):
         span = next(reader.spans(extent))
         if span.file.compression or span.file.encoding or span.extent.length < 2 * _PROBE_BYTES:
             return extent
+        if bisect_right(span.file.cuts, span.offset) < bisect_left(span.file.cuts, span.offset + span.extent.length):
+            return extent  # it could have been cut shorter, so all of it is wanted
         return Extent(extent.position, next_line(span, _PROBE_BYTES))
 
 

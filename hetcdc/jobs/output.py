@@ -17,6 +17,10 @@ def _plain(value: Any) -> Any:
         return value.decode("utf-8", "surrogateescape")
     if isinstance(value, set | frozenset):
         return sorted(value)
+    if hasattr(value, "__dataclass_fields__"):
+        from dataclasses import asdict  # slow to import, for a process that may never need it
+
+        return asdict(value)
     for method in ("isoformat", "tolist", "as_py", "to_eng_string"):  # times, numpy, Arrow and Decimal
         if hasattr(value, method):
             return getattr(value, method)()
