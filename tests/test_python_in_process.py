@@ -111,3 +111,19 @@ def test_more_runs_than_can_be_merged_at_once():
 def test_a_class_from_another_version_of_python_is_refused():
     with pytest.raises(MisusedJob, match=r"the client has 3\.2 "):
         load_pickled(pickle.dumps(((3, 2), b"")))
+
+
+@pytest.mark.parametrize("odd", [("a", 2), ("a", True), ("a", 1.0), (7, 1), ["b", 1]])
+def test_a_pair_that_ends_a_run_of_ones_keeps_its_place_and_type(odd):
+    class Keep(hetcdc.Job):
+        def map(self, pair):
+            yield pair
+
+        def combine(self, key, values):
+            return ((key, value) for value in values)
+
+        reduce = combine
+
+    pairs = [("a", 1), ("b", 1)] * 20 + [tuple(odd)] + [("a", 1)] * 5
+    found = hetcdc.run_in_process(Keep, [*pairs[:40], odd, *pairs[41:]]).pairs
+    assert repr(found) == repr(sorted(pairs, key=lambda pair: str(pair[0])))

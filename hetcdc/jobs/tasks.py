@@ -2,9 +2,9 @@
 
 import copy
 import pickle
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
@@ -18,7 +18,7 @@ from hetcdc.jobs.records import Cursor
 type Pair = tuple[Any, Any]
 
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
-_MAX_BATCH = 1 << 14
+_MAX_BATCH = 1 << 12
 _KEY_BYTES = 250
 """About what a short key takes in memory, with its list and its place in the dictionary."""
 _NOTHING = object()
@@ -77,11 +77,15 @@ class Grouper:
         self._memory_bytes = memory_bytes
         self._emit = emit
         self._groups: dict[Any, list[Any]] = defaultdict(list)
+        self._ones: Counter[str] = Counter()
+        self._is_counting = hasattr(job, "combine")
         self._batch = 1
         self._values = self._value_bytes = self._keys = self._key_bytes = 0
 
     def add(self, pairs: Iterator[Any]) -> None:
         groups, immutable = self._groups, _IMMUTABLE
+        if self._is_counting:
+            pairs = self._count(pairs)
         while True:
             pair: Any = _NOTHING
             for pair in islice(pairs, self._batch):
@@ -96,17 +100,44 @@ class Grouper:
                     raise unusable(pair[0]) from None
             if pair is _NOTHING:
                 return
-            # Weighing one value of each batch is near enough, and gives the same answer on every holder.
             each = 8 if type(value) is int and -5 <= value <= 256 else 48 + 2 * len(dumps(value))
-            self._values, self._value_bytes = self._values + self._batch, self._value_bytes + each * self._batch
-            key_bytes = 3 * len(encode(key))  # a flush has it as it is, encoded, and in a page
-            self._keys, self._key_bytes = len(groups), self._key_bytes + key_bytes * (len(groups) - self._keys)
-            self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * (each + key_bytes))))
-            if self._value_bytes + self._key_bytes + _KEY_BYTES * len(groups) > self._memory_bytes:
-                self.flush()
+            self._weigh(key, each, each * self._batch)
+
+    def _count(self, pairs: Iterator[Any]) -> Iterator[Any]:
+        """For as long as every pair is a string and 1, only count them, which needs no lists. Gives the rest."""
+        one = 1
+        while True:
+            keys: list[str] = []
+            for pair in islice(pairs, self._batch):
+                try:
+                    key, value = pair
+                except TypeError, ValueError:
+                    break
+                if value is not one or type(key) is not str:
+                    break
+                keys.append(key)
+            else:
+                if not keys:
+                    return pairs
+                self._ones.update(keys)
+                self._weigh(keys[-1], 8, 0)
+                continue
+            self._ones.update(keys)
+            self.flush()
+            self._is_counting, self._batch = False, 1
+            return chain([pair], pairs)
+
+    def _weigh(self, key: Any, each: int, value_bytes: int) -> None:
+        """Weighing one pair of each batch is near enough, and gives the same answer on every holder."""
+        self._values, self._value_bytes = self._values + self._batch, self._value_bytes + value_bytes
+        keys, key_bytes = len(self._groups or self._ones), 3 * len(encode(key))  # as it is, encoded, and in a page
+        self._keys, self._key_bytes = keys, self._key_bytes + key_bytes * (keys - self._keys)
+        self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * (each + key_bytes))))
+        if self._value_bytes + self._key_bytes + _KEY_BYTES * keys > self._memory_bytes:
+            self.flush()
 
     def flush(self) -> None:
-        if not self._groups:
+        if not self._groups and not self._ones:
             return
         runs: list[list[Entry]] = [[] for _ in range(self._partitions)]
         choose, count = getattr(self._job, "partition", None), self._partitions
@@ -120,15 +151,18 @@ class Grouper:
                 run.append((code, b"", key, values))
         for run in runs:
             run.sort(key=ORDER if sort_key else itemgetter(0))
-        self._emit([write_run(run, (self._value_bytes + self._key_bytes) // self._values // 2) for run in runs])
+        each = (self._value_bytes + self._key_bytes) // max(1, len(self._ones) or self._values) // 2
+        self._emit([write_run(run, max(4, each)) for run in runs])
         self._groups.clear()
+        self._ones.clear()
         self._values = self._value_bytes = self._keys = self._key_bytes = 0
 
     def _combined(self) -> dict[Any, list[Any]]:
         if not (combine := getattr(self._job, "combine", None)):
             return self._groups
         combined: dict[Any, list[Any]] = defaultdict(list)
-        for key, values in self._groups.items():
+        counted = ((key, repeat(1, count)) for key, count in self._ones.items())
+        for key, values in chain(counted, self._groups.items()):
             for new_key, value in checked(combine(key, iter(values)), "combine"):
                 try:
                     combined[new_key].append(value if type(value) in _IMMUTABLE else _frozen(value))
