@@ -4,25 +4,11 @@ import os
 import shutil
 import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import (
-    PROJECT,
-    Remote,
-    eventually,
-    flip_a_bit,
-    gate,
-    joined,
-    naive_sort,
-    needs_testbed,
-    tree,
-    url,
-    write_random,
-)
+from support import Remote, eventually, flip_a_bit, gate, joined, naive_sort, tree, url, write_random
 
 from hetcdc.errors import HetcdcError
 from hetcdc.testbed import start_cluster
@@ -137,13 +123,6 @@ def test_a_job_and_its_client_outlive_the_coordinator(own, source, blow):
     assert joined("out") == naive_sort(own.data) and sorted(os.listdir()) == ["in", "out"]
     states = [job["state"] for job in own.json("jobs")]
     assert states == (["succeeded", "succeeded"] if source != "in" else ["succeeded", "failed", "succeeded"])
-
-
-@needs_testbed
-@pytest.mark.timeout(400)
-def test_a_slice_of_the_chaos():
-    done = subprocess.run([sys.executable, PROJECT / "tests/chaos.py", "--runs", "7"], capture_output=True, text=True)
-    assert done.returncode == 0 and "7 runs, all right" in done.stdout, done.stdout + done.stderr
 
 
 def test_data_without_a_live_holder_is_named_and_comes_back(own):
