@@ -91,8 +91,6 @@ class JobMachine:
         self.costs: dict[int, messages.Stored] = {}
         self.incidents: list[str] = []
         self.status = ""
-        self.shuffled_bytes = 0
-        """The segments that had to move, after compression."""
         self.spans: dict[str, tuple[float, float]] = {}
         """When each stage began and ended."""
         if task.output:
@@ -146,7 +144,7 @@ class JobMachine:
         self.spans.setdefault("map", (now, now))
         self._pace.pass_time(now)
         outbox, self._outbox = self._outbox, []
-        yield from outbox
+        yield from ((worker, order) for worker, order in outbox if self.ledger.live >> worker & 1)
         if self._must_regroup:
             yield from self._regroup()
         if self.phase is Phase.RUNNING and not self._unsampled & self.ledger.live:
@@ -333,7 +331,6 @@ class JobMachine:
                 receiver, segment = ledger.lanes[needed.lane].reducer, ledger.segment_id(needed.block, needed.lane)
                 segments[needed.holders, receiver].append((segment, needed.length))
                 self._waves.setdefault((number, receiver), []).append(needed)
-                self.shuffled_bytes += needed.length
                 expected = orders[receiver].expected
                 expected.ids.append(segment)
                 expected.lengths.append(needed.length)

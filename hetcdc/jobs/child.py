@@ -5,21 +5,18 @@ import gc
 import os
 import pickle
 import sys
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from hetcdc.codecs import compressing
 from hetcdc.feeds import Feed
 from hetcdc.jobs import Job
 from hetcdc.jobs.keys import MisusedJob
-from hetcdc.jobs.loading import load_file, steps_of
+from hetcdc.jobs.loading import IN_A_JOB, load_file, load_pickled, steps_of
 from hetcdc.jobs.output import as_lines
 from hetcdc.jobs.pages import merge_runs
 from hetcdc.jobs.tasks import Grouper, Pair, Reducer, checked, mapped, prepared
-
-_OURS = str(Path(__file__).parent)
 
 
 class Failed(NamedTuple):
@@ -40,10 +37,10 @@ class Child:
         self, file: str, class_name: str, pickled: bytes, params: Mapping[str, str], step: int, intermediate: bool
     ) -> list[tuple[bool, bool]]:
         """For each step: whether it reduces, and whether it maps batches."""
-        if pickled:
-            sys.path.insert(0, str(Path.cwd()))
-        steps = steps_of(pickle.loads(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
+        steps = steps_of(load_pickled(pickled) if pickled else load_file(Path(file).absolute(), class_name), params)
         self._step, self._params, self._intermediate = steps[step], params, intermediate
+        if (processes := sys.modules.get("multiprocessing")) and not processes.get_start_method(allow_none=True):
+            processes.set_start_method("fork")  # a fresh process may not find the job's code, and a Pool then hangs
         gc.freeze()
         return [(hasattr(job, "reduce"), hasattr(job, "map_batch")) for job in steps]
 
@@ -83,36 +80,22 @@ class Child:
         self._answers.flush()
 
     def failure(self, request: str, error: BaseException) -> Failed:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
-        if isinstance(error, MisusedJob):
-            text = str(error)
-        else:
-            shown = traceback.TracebackException.from_exception(error)
-            shown.stack = traceback.StackSummary.from_list(frames)
-            text = "the job's code failed\n" + "".join(shown.format()).replace(f"{Path.cwd()}/", "").rstrip()
-            if isinstance(error, ModuleNotFoundError):
-                text += (
-                    f"\nThe package {error.name} is missing on this worker; install it there, or ship it with --file"
-                )
+        from hetcdc.jobs.tracebacks import describe, is_in, is_users  # a third of this process's start-up time
+
+        text = str(error) if isinstance(error, MisusedJob) else describe(error)
         place = self._reducer.place() if self._reducer else ""
-        at_record = request == "map" and hasattr(self._job, "_cursor") and not _is_in(error, Grouper.flush)
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not frames
-        return Failed(f"{place}: " * bool(place) + text, self._job._cursor.line() if at_record else None, full)
-
-
-def _is_ours(filename: str) -> bool:
-    return filename.startswith((_OURS, "<frozen importlib"))
-
-
-def _is_in(error: BaseException, function: Any) -> bool:
-    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
+        at_record = request == "map" and hasattr(self._job, "_hetcdc_cursor") and not is_in(error, Grouper.flush)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_users(error)
+        return Failed(f"{place}: " * bool(place) + text, self._job._hetcdc_cursor.line() if at_record else None, full)
 
 
 def _counters(job: Job) -> dict[str, int]:
-    for name, amount in job._counters.items():
-        if not isinstance(name, str) or not hasattr(amount, "__index__"):
-            raise MisusedJob(f"count takes a name and a whole number, not {name!r} and {amount!r}")
-    return {name: int(amount) for name, amount in job._counters.items()}
+    for name, amount in job._hetcdc_counters.items():
+        if not isinstance(name, str) or not hasattr(amount, "__index__") or abs(amount) >> 63:
+            raise MisusedJob(f"count takes a name and a whole number of up to 63 bits, not {name!r} and {amount!r}")
+    return {
+        name.encode(errors="backslashreplace").decode(): int(amount) for name, amount in job._hetcdc_counters.items()
+    }
 
 
 def main() -> None:
@@ -121,7 +104,8 @@ def main() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(2, 1)
-    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, answers.fileno()))
+    os.register_at_fork(after_in_child=lambda: [os.dup2(nowhere, pipe.fileno(), False) for pipe in (requests, answers)])
+    os.environ[IN_A_JOB] = "1"
     gc.set_threshold(200_000)  # a task makes millions of small objects, and few cycles
     child = Child(answers)
     while requests.peek(1):
@@ -130,6 +114,5 @@ def main() -> None:
             answer = "done", getattr(child, request)(*arguments)
         except BaseException as error:
             answer = "failed", tuple(child.failure(request, error))
-        sys.stdout.flush()
         child.send(*answer)
     os._exit(0)
