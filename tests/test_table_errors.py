@@ -64,6 +64,7 @@ def test_csv(text, by, expected):
         ('{"k": 1}\n\n{"k": 2\n', "line 3: it is not JSON"),
         ('{"k": 1}{"k": 2}\n', "line 1: it is not JSON"),
         ('{"k": 1}\n5\n', "line 2: it is not a JSON object"),
+        ('{"k": "10"}\n{"k": "9"}\n', "line 1: the column 'k' has '10', a number in a string"),
         ('{"k": [1]}\n', "line 1: the column 'k' has a JSON array"),
         ('{"k": 1}\n{"k": "2"}\n', "line 2: the column 'k' has a string here, and elsewhere a number"),
         (b'{"k": 1}\n{"k": "\xff"}\n', "in.jsonl, line 2: the byte 0xFF is not UTF-8"),

@@ -285,7 +285,7 @@ def test_kinds_of_csv_keys(by, values):
 @pytest.mark.parametrize(
     ("by", "values"),
     [
-        ("k", ['""', '"10"', '"9"', '"\\ud800"', "null"]),
+        ("k", ['""', '"10"', '"9"', '"a"', '"\\ud800"', "null"]),
         ("k", ["-Infinity", "0.5", str(2**64), str(2**64 + 1), "NaN"]),
         ("k:number", ['"9"', "10", '"11"']),
         ("k:text", ["10", '"9"', "true"]),

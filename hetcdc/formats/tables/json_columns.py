@@ -27,7 +27,7 @@ def infer_from(key: Key, objects: Sequence[dict[str, Any]]) -> tuple[Key, str]:
     found = next((type_of(value) for one in objects if (value := one.get(key.name)) is not None), "string")
     texts = _texts(key, found, objects)
     if found == "string" or key.forced:
-        return infer(key, texts, only_times=True), found if found == key.kind else "string"
+        return infer(key, texts, json_strings=True), found if found == key.kind else "string"
     return key._replace(kind=found), found
 
 
@@ -37,7 +37,7 @@ def keys_in(lines: Strings, keys: Sequence[Key], types: Sequence[str]) -> String
         columns = _quickly(lines, keys, types)
     except pa.ArrowInvalid:
         objects = objects_in(lines)
-        columns = [parse(key, _texts(key, found, objects), True) for key, found in zip(keys, types, strict=True)]
+        columns = [parse(key, _texts(key, found, objects)) for key, found in zip(keys, types, strict=True)]
     return keys_of(columns, [key.descending for key in keys])
 
 
@@ -96,7 +96,7 @@ def _quickly(lines: Strings, keys: Sequence[Key], types: Sequence[str]) -> list[
                 values = whole(_read(lines, pa.schema({key.name: pa.int64()}))[0])
             columns.append(numbers(values))
         else:
-            columns.append(column_of(values) if found == "boolean" else parse(key, values, only_times=True))
+            columns.append(column_of(values) if found == "boolean" else parse(key, values))
     return columns
 
 

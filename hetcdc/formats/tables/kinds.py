@@ -41,7 +41,6 @@ _ODD_DATE = (
     rf"(?:\d\d?\.?[-/ ]{_MONTH}[-/ ]|{_MONTH} \d\d?,? )\d\d(?:\d\d)?)(?:[,: t]+\d\d?:\d\d.*)?"
 )
 _INFERRED = {"number": _PLAIN_NUMBER, "boolean": _BOOLEAN, "date": _DATE, "timestamp": _DATE + _CLOCK, "time": _TIME}
-_TEMPORAL = ("date", "timestamp", "time")
 UNSEEN = "unseen"
 """The kind of a column that has only nulls in the sample."""
 
@@ -65,21 +64,22 @@ def _shown(key: Key, texts: pa.Array, row: int) -> str:
     return f"the column {key.name!r} has {value!r}"
 
 
-def infer(key: Key, texts: pa.Array, only_times: bool = False) -> Key:
+def infer(key: Key, texts: pa.Array, json_strings: bool = False) -> Key:
     """As DuckDB does, except that a column is refused if it is nearly one of numbers or dates. It raises `BadRow`."""
     if key.forced:
         return key
     if texts.null_count == len(texts):
         return key._replace(kind=UNSEEN)
     trimmed = _trimmed(texts)
-    empty = nulls_of(texts if only_times else trimmed)
-    kinds = {kind: _matching(trimmed, _INFERRED[kind]) for kind in (_TEMPORAL if only_times else _INFERRED)}
+    empty = nulls_of(trimmed)
+    kinds = {kind: _matching(trimmed, pattern) for kind, pattern in _INFERRED.items()}
+    missing, as_text = _matching(trimmed, _MISSING), f"or pass {key.spelled('text')} to sort it as text"
     for kind, fits in kinds.items():
         if (fits | empty).all() and fits.any():
-            return key._replace(kind=kind)
-
-    missing = _matching(trimmed, _MISSING)
-    as_text = f"or pass {key.spelled('text')} to sort it as text"
+            if json_strings and kind == "number":
+                cause = f"a number in a string; pass {key.spelled(kind)} to sort by value, {as_text}"
+                raise BadRow(row := int(fits.argmax()), f"{_shown(key, texts, row)}, {cause}")
+            return key._replace(kind="text" if json_strings and kind == "boolean" else kind)
 
     def refuse(usual: Flags, odd: Flags, cause: str) -> None:
         if odd.any() and (usual | odd | empty | missing).all():
@@ -91,31 +91,30 @@ def infer(key: Key, texts: pa.Array, only_times: bool = False) -> Key:
         f"a date that is not year first; pass {key.spelled('dmy')} for 31/12/2026 or {key.spelled('mdy')} "
         "for 12/31/2026, write other dates as 2026-12-31",
     )
-    if not only_times:
-        numbers = _matching(trimmed, _NUMBER)
-        refuse(
-            numbers,
-            _matching(trimmed, _ODD_NUMBER) & ~numbers,
-            f"which is not a plain number; pass {key.spelled('number')} for 1,234.5 or "
-            f"{key.spelled('decimal-comma')} for 1.234,5, remove any units and write others as -1234.5",
-        )
-        for kind in ("number", *_TEMPORAL):
-            if kinds[kind].any():
-                refuse(kinds[kind], missing, f"among its {kind}s; pass {key.spelled(kind)} if that means null")
+    numbers = _matching(trimmed, _NUMBER)
+    refuse(
+        numbers,
+        _matching(trimmed, _ODD_NUMBER) & ~numbers,
+        f"which is not a plain number; pass {key.spelled('number')} for 1,234.5 or "
+        f"{key.spelled('decimal-comma')} for 1.234,5, remove any units and write others as -1234.5",
+    )
+    for kind in ("number", "date", "timestamp", "time"):
+        if kinds[kind].any():
+            refuse(kinds[kind], missing, f"among its {kind}s; pass {key.spelled(kind)} if that means null")
     # A stray word would otherwise turn a column of numbers into text, and 10 would come before 9.
     for kind, pattern in (("number", _NUMBER), ("date", _MOMENT), ("time", _TIME)):
         usual = _matching(trimmed, pattern)
-        if kind in kinds and 2 * usual.sum() > (~empty).sum():
+        if 2 * usual.sum() > (~empty).sum():
             refuse(usual, ~(usual | empty), f"though most of it is {kind}s; correct it")
     return key._replace(kind="text")
 
 
-def parse(key: Key, texts: pa.Array, only_times: bool = False) -> Column:
+def parse(key: Key, texts: pa.Array) -> Column:
     """It raises `BadRow`."""
     if key.kind == "text":
         return column_of(texts)
     if key.kind == UNSEEN:
-        patterns = [_MOMENT, _TIME, _ODD_DATE, *([] if only_times else [_NUMBER, _ODD_NUMBER])]
+        patterns = [_MOMENT, _TIME, _ODD_DATE, _NUMBER, _ODD_NUMBER]
         if (typed := np.logical_or.reduce([_matching(_trimmed(texts), pattern) for pattern in patterns])).any():
             raise BadRow(row := int(typed.argmax()), f"{_shown(key, texts, row)}, {unseen(key)}")
         return column_of(texts)
