@@ -68,6 +68,11 @@ def test_a_job_on_a_dataset_and_the_place_of_its_error(cluster, format_name, pla
     assert f"in.{format_name}, {place}: " in cluster.refused(*job, "-o", "failed", "--param", "fail=2900")
 
 
+def test_a_space_after_each_delimiter():
+    assert fed(write("a.csv", "k, v\n1, a\n")) == [{"k": "1", "v": "a"}]
+    assert fed(write("b.csv", "k,v\n1, a\n")) == [{"k": "1", "v": " a"}]
+
+
 def test_rows_that_a_dict_or_a_batch_cannot_hold():
     with pytest.raises(BadInput, match="2 columns named 'k'"):
         fed(write("in.csv", "k,k\n1,2\n"))

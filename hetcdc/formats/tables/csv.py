@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from hetcdc.errors import BadInput
@@ -92,10 +93,13 @@ class Csv(TextTable):
     def feed(self, span: Span, limit: int, batches: bool) -> Iterator[Feed]:
         names = _names_of(span.file)
         require_distinct(filter(None, names), span.path)  # spreadsheets add columns without names or values
+        spaced = len(names) > 1 and span.file.header.count(f"{span.file.delimiter} ".encode()) >= len(names) - 1
         for piece in self.pieces(span, limit):
             if len(piece.starts):
                 with (rows := Rows.of([piece])).naming_lines():
                     table = _parse(span.file, rows.lines(), range(len(names)), nulls=False).rename_columns(names)
+                if spaced:  # as in "id, name", the space belongs to the delimiter
+                    table = pa.Table.from_arrays([pc.ascii_ltrim(column, " ") for column in table.columns], names)
                 yield piece.feed(stream_of(table))
 
 
