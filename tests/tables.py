@@ -1,6 +1,7 @@
 """Helpers for tests of tables: a whole sort in this process, through the engine's own steps."""
 
 import io
+import os
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from hetcdc_coordinator.cuts import Cuts
 def write(name, content):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    os.utime(name, (1, 1))  # listing waits to see whether a new file without a last newline grows
     return name
 
 
