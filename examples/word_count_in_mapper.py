@@ -3,19 +3,17 @@
 hetcdc run examples/word_count_in_mapper.py books/ -o counts
 """
 
-from collections import Counter
-
 import hetcdc
 
 
 class WordCount(hetcdc.Job):
     def setup(self):
-        self.counts = Counter()
+        self.counts = hetcdc.Histogram()  # a collections.Counter works too
         self.lines = []
 
     def map(self, line: str):
         self.lines.append(line)
-        if len(self.lines) == 500:  # a Counter is quickest when it gets many words at once
+        if len(self.lines) == 200:  # counting is quickest with many words at once
             self.tally()
 
     def tally(self):

@@ -1,14 +1,17 @@
 """Equal keys have equal bytes, and the bytes sort as the keys do."""
 
 import math
+import random
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta, timezone
 from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hetcdc import Histogram
 from hetcdc.jobs.keys import MisusedJob, encode
 
 NEAR_EDGES = st.builds(
@@ -60,3 +63,20 @@ def test_other_spellings_of_one_key():
 def test_what_cannot_be_a_key(key):
     with pytest.raises(MisusedJob, match="cannot be a key"):
         encode(key)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.text("aé\0\n\udc80😀", max_size=20) | st.text("ab", max_size=18), min_size=1), st.integers(0, 9))
+def test_a_histogram_counts_as_a_counter_does(words, seed):
+    generator, histogram, counter = random.Random(seed), Histogram(), Counter()
+    histogram.update(["warm"] * 100_000)
+    histogram.clear()
+    for _ in range(2):
+        for size in (0, 1, 3, 500, 20_000):
+            clean = [word for word in words if "\0" not in word] if size > 3 else []
+            batch = generator.choices(clean or words, k=size) + [
+                str(generator.getrandbits(20)) for _ in range(size // 4)
+            ]
+            histogram.update(batch)
+            counter.update(batch)
+        assert dict(histogram.items()) == counter

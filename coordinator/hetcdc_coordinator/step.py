@@ -23,12 +23,14 @@ from hetcdc_coordinator.layout import Wish, lay_out, partitions_per_worker, size
 from hetcdc_coordinator.links import Links
 from hetcdc_coordinator.membership import Member
 from hetcdc_coordinator.placing import names_a_placement, planning_worker
-from hetcdc_coordinator.probing import on_one_machine
 from hetcdc_coordinator.report import account
 from hetcdc_coordinator.shuffles import Shuffle, workload
 from hetcdc_coordinator.state_machine import JobMachine, Phase, Task
 
 _TICK_S = 0.25
+_MAX_BLOCKS_PER_THREAD, _BLOCK_S = 8, 2
+_NOT_COMBINING = 0.95
+_USUAL_SCATTER_RATE = 1e9
 
 type Place = Callable[[AsyncExitStack, list[Member], list[Reduced]], Awaitable[tuple[Dataset, Route]]]
 """Makes a dataset for these parts on these workers. It ends with the stack unless it is committed."""
@@ -122,7 +124,7 @@ class Step:
             partitions=spec.reducers or unequal * 2 * partitions_per_worker(memory) * len(memory),
             map_lead=decision.map_lead,
             growth=self._growth,
-            blocks_per_thread=1 if on_one_machine(self.workers) and not inputs.inflation > 1 else 8,
+            blocks_per_thread=self._blocks_per_thread(sum(plan.threads for plan in memory)),
         )
         layout = lay_out(self._cluster, memory, wish)
         self._work.chunk_bytes = layout.chunk_bytes
@@ -142,6 +144,13 @@ class Step:
         scheduler = plugins.as_scheduler(spec.scheduler) if spec.HasField("scheduler") else None
         batches = layout.batches() if scheme == "plain" else sizes_of(inputs.holdings)
         return task, Shuffle(self._cluster, batches, scheme == "coded", self._nested, scheduler)
+
+    def _blocks_per_thread(self, threads: int) -> int:
+        """Small blocks even out the work. But a map that combines has less to combine in them."""
+        if self._inputs.inflation > 1 or (self._found.cost and self._growth > _NOT_COMBINING):
+            return _MAX_BLOCKS_PER_THREAD
+        seconds = self._found.cost * self._inputs.size / threads / _USUAL_SCATTER_RATE
+        return max(1, min(_MAX_BLOCKS_PER_THREAD, int(seconds / _BLOCK_S)))
 
     async def _follow(self, machine: JobMachine, prepared: Awaitable[None], links: Links) -> None:
         """Pass orders out and events in, until the machine waits for its caller."""

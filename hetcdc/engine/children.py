@@ -15,6 +15,7 @@ from hetcdc.errors import Aborted, BadInput
 from hetcdc.v1.job_pb2 import SideFile
 
 PRINTED_BYTES = 4000
+_PIPE_BYTES = 1 << 18
 _WATCHER = ("sh", "-c", "read _; kill -KILL 0")
 _PRIVATE = ("HETCDC_", "AWS_")
 
@@ -72,6 +73,7 @@ class Children:
                 cwd=self.folder,
                 env=inherited | own | dict(environment or {}),
                 process_group=self._watcher.pid,
+                pipesize=_PIPE_BYTES,
             )
 
     def stop(self) -> None:

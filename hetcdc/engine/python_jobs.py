@@ -3,6 +3,7 @@
 import pickle
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ from hetcdc.sources import Extent, Joined, read_extents
 from hetcdc.v1.worker_pb2 import Effects
 
 _COMMAND = (sys.executable, "-P", "-c", "from hetcdc.jobs.child import main; main()")
-_FEED_BYTES = 512 * KIB
+_FEED_BYTES = 240 * KIB
+"""It fits the pipe, and its lines fit the cache."""
+_SAMPLE_FEED_BYTES, _SAMPLE_S = 16 * KIB, 0.05
 _SOURCE_FILE = "job.py"
 
 
@@ -86,12 +89,15 @@ class PythonProgram(UserProgram):
         with self._child() as child:
             # Python's objects take several times what their text does, and this memory is the child's own.
             child.ask("begin_map", target.buckets, 6 * work.chunk_bytes)
-            limit, batches = min(_FEED_BYTES, work.chunk_bytes, most_bytes or _FEED_BYTES), self._steps[work.step][1]
-            spans = self.setting.reader.spans(extent)
+            limit, batches = (
+                min(_SAMPLE_FEED_BYTES if most_bytes else _FEED_BYTES, work.chunk_bytes),
+                self._steps[work.step][1],
+            )
+            spans, started = self.setting.reader.spans(extent), time.monotonic()
             for feed in (feed for span in spans for feed in self.format.feed(span, limit, batches)):
                 child.ask("map", feed, on_runs=emit, feed=feed)
                 read += len(feed.data)
-                if most_bytes and read >= most_bytes:
+                if most_bytes and (read >= most_bytes or time.monotonic() - started > _SAMPLE_S):
                     break
             return read, child.effects(child.ask("end_map", on_runs=emit))
 

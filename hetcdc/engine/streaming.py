@@ -20,6 +20,7 @@ from hetcdc.errors import BadInput
 from hetcdc.formats.lines import Lines, ended
 from hetcdc.formats.ordering import hash_strings
 from hetcdc.formats.spans import MAX_RECORD_BYTES, Span
+from hetcdc.formats.strings import count_lines
 from hetcdc.sizes import KIB, MIB
 from hetcdc.sources import Extent, Joined
 from hetcdc.v1.worker_pb2 import Effects
@@ -92,7 +93,7 @@ class StreamingProgram(UserProgram):
         with part.open("xb") as file, compressing(file, self.codec) as out:
             for text in self._run("reducer", ordered(), effects, variables):
                 out.write(text)
-                lines += text.count(b"\n")
+                lines += count_lines(text)
         return lines, effects
 
     def _sorted(self, texts: Iterable[bytes]) -> bytes:

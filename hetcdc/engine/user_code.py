@@ -15,6 +15,7 @@ from hetcdc.engine.mapping import Scattered
 from hetcdc.engine.program import Program, Setting, Target
 from hetcdc.formats import Boundaries
 from hetcdc.formats.protocol import Runs
+from hetcdc.formats.strings import count_lines
 from hetcdc.sizes import KIB
 from hetcdc.sources import Extent, Joined, new_buffer, read_extents
 from hetcdc.v1.worker_pb2 import Effects, InspectResponse
@@ -83,7 +84,7 @@ class UserProgram(Program):
         with part.open("xb") as file, compressing(file, self.codec) as out:
             for extent in Extent(0, bucket.size).cut(self.setting.chunk_bytes):
                 out.write(data := read_extents(bucket, [extent]))
-                lines += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+                lines += count_lines(data)
         return lines, Effects()
 
     @property

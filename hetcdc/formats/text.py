@@ -12,6 +12,7 @@ from hetcdc.errors import BadInput
 from hetcdc.feeds import Feed
 from hetcdc.formats.protocol import Format, Stretch
 from hetcdc.formats.spans import MAX_RECORD_BYTES, Reader, Span
+from hetcdc.formats.strings import count_lines
 from hetcdc.sizes import KIB, MIB
 from hetcdc.sources import Extent
 from hetcdc.v1.storage_pb2 import Dialect
@@ -114,7 +115,7 @@ def feed_lines(kind: Literal["lines", "json", "pairs"], span: Span, limit: int) 
     line, offset = 0, span.offset
     for text in span.texts(limit):
         yield Feed(kind, text, os.fsdecode(span.file.name), span.path, span.extent.position, line, offset)
-        line, offset = line + text.count(b"\n"), offset + len(text)
+        line, offset = line + count_lines(text), offset + len(text)
 
 
 def pack[Piece](

@@ -1,4 +1,4 @@
-"""MapReduce jobs in Python. This package runs in child processes, so it imports neither gRPC nor numpy."""
+"""MapReduce jobs in Python. This package runs in child processes, which must start quickly: it imports little."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType

@@ -30,33 +30,30 @@ def _plain(value: Any) -> Any:
 _JSON = json.JSONEncoder(ensure_ascii=False, default=_plain)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if type(value) is int:
-        return str(value)
+def _bytes(value: Any) -> bytes:
     try:
-        return str(_plain(value)) if isinstance(value, bytes) else _JSON.encode(value)
+        if isinstance(value, str):
+            return value.encode("utf-8", "surrogateescape")
+        if type(value) is int:
+            return b"%d" % value
+        return value if isinstance(value, bytes) else _JSON.encode(value).encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise MisusedJob(f"the output has text that UTF-8 cannot hold: {error}") from None
     except (TypeError, ValueError) as error:
         raise MisusedJob(f"{repr(value)[:200]} cannot be written as output: {error}") from None
 
 
 def as_lines(pairs: Iterable[tuple[Any, Any]], intermediate: bool) -> Iterator[tuple[bytes, int]]:
     """Batches of lines, each with its number of pairs. An intermediate line has several pairs, pickled."""
-    items: list[Any] = []
+    items: list[bytes] = []
     size = 0
 
     def batch() -> tuple[bytes, int]:
-        if intermediate:
-            return base64.b64encode(b"".join(items)) + b"\n", len(items)
-        try:
-            return "".join(items).encode("utf-8", "surrogateescape"), len(items)
-        except UnicodeEncodeError as error:
-            raise MisusedJob(f"the output has text that UTF-8 cannot hold: {error}") from None
+        return base64.b64encode(b"".join(items)) + b"\n" if intermediate else b"".join(items), len(items)
 
     limit = _LINE_BYTES if intermediate else _BATCH_BYTES
     for key, value in pairs:
-        items.append(item := dumps((key, value)) if intermediate else f"{_text(key)}\t{_text(value)}\n")
+        items.append(item := dumps((key, value)) if intermediate else b"%b\t%b\n" % (_bytes(key), _bytes(value)))
         size += len(item)
         if size > limit:
             yield batch()

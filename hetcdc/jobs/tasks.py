@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
@@ -11,6 +11,7 @@ from zlib import crc32
 
 from hetcdc.feeds import Feed
 from hetcdc.jobs import Job
+from hetcdc.jobs.histogram import Histogram
 from hetcdc.jobs.keys import MisusedJob, encode, unusable
 from hetcdc.jobs.pages import ORDER, Entry, dumps, write_run
 from hetcdc.jobs.records import Cursor
@@ -18,7 +19,8 @@ from hetcdc.jobs.records import Cursor
 type Pair = tuple[Any, Any]
 
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
-_MAX_BATCH = 1 << 12
+_PAIRS = (tuple, list)
+_MAX_BATCH = 1 << 11
 _KEY_BYTES = 250
 """About what a short key takes in memory, with its list and its place in the dictionary."""
 _NOTHING = object()
@@ -43,7 +45,7 @@ def _frozen(value: Any) -> Any:
 
 def checked(pairs: Iterable[Any] | None, method: str) -> Iterator[Pair]:
     for pair in pairs or ():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+        if not isinstance(pair, _PAIRS) or len(pair) != 2:
             raise not_a_pair(method, pair)
         yield pair[0], pair[1]
 
@@ -77,7 +79,7 @@ class Grouper:
         self._memory_bytes = memory_bytes
         self._emit = emit
         self._groups: dict[Any, list[Any]] = defaultdict(list)
-        self._ones: Counter[str] = Counter()
+        self._ones = Histogram()
         self._is_counting = hasattr(job, "combine")
         self._batch = 1
         self._values = self._value_bytes = self._keys = self._key_bytes = 0
@@ -89,7 +91,7 @@ class Grouper:
         while True:
             pair: Any = _NOTHING
             for pair in islice(pairs, self._batch):
-                if type(pair) is not tuple and not isinstance(pair, tuple | list):
+                if type(pair) is not tuple and not isinstance(pair, _PAIRS):
                     raise not_a_pair("map", pair)
                 try:
                     key, value = pair
@@ -107,42 +109,55 @@ class Grouper:
         """For as long as every pair is a string and 1, only count them, which needs no lists. Gives the rest."""
         one = 1
         while True:
-            keys: list[str] = []
+            keys, odd = list[Any](), []
             for pair in islice(pairs, self._batch):
                 try:
                     key, value = pair
                 except TypeError, ValueError:
-                    break
-                if value is not one or type(key) is not str:
+                    value = None
+                if value is not one:
+                    odd.append(pair)
                     break
                 keys.append(key)
-            else:
-                if not keys:
-                    return pairs
-                self._ones.update(keys)
-                self._weigh(keys[-1], 8, 0)
+            if not keys and not odd:
+                return pairs
+            if self._counted(keys) and not odd:
                 continue
-            self._ones.update(keys)
-            self.flush()
+            self.flush(late=keys if len(keys) > 1 else ())
             self._is_counting, self._batch = False, 1
-            return chain([pair], pairs)
+            return chain(zip(keys, repeat(1)), odd, pairs)
+
+    def _counted(self, keys: list[Any]) -> bool:
+        """If they are all strings, it empties the list."""
+        if not keys or type(last := keys[-1]) is not str:
+            return False
+        try:
+            self._ones.update(keys)
+        except TypeError:
+            return False
+        keys.clear()
+        self._weigh(last, 8, 0)
+        return True
 
     def _weigh(self, key: Any, each: int, value_bytes: int) -> None:
         """Weighing one pair of each batch is near enough, and gives the same answer on every holder."""
         self._values, self._value_bytes = self._values + self._batch, self._value_bytes + value_bytes
-        keys, key_bytes = len(self._groups or self._ones), 3 * len(encode(key))  # as it is, encoded, and in a page
+        keys, key_bytes = len(self._groups) or len(self._ones), 3 * len(encode(key))  # as it is, encoded, and in a page
         self._keys, self._key_bytes = keys, self._key_bytes + key_bytes * (keys - self._keys)
         self._batch = max(1, min(2 * self._batch, _MAX_BATCH, self._memory_bytes // (16 * (each + key_bytes))))
         if self._value_bytes + self._key_bytes + _KEY_BYTES * keys > self._memory_bytes:
             self.flush()
 
-    def flush(self) -> None:
-        if not self._groups and not self._ones:
+    def flush(self, late: Iterable[Any] = ()) -> None:
+        """A failure in here is blamed on no record. So `late` keys, whose records have passed, are checked here."""
+        for key in late:
+            encode(key)
+        if not self._groups and not self._ones.items():
             return
         runs: list[list[Entry]] = [[] for _ in range(self._partitions)]
         choose, count = getattr(self._job, "partition", None), self._partitions
         sort_key = getattr(self._job, "sort_key", None)
-        for key, values in self._combined().items():
+        for key, values in self._combined():
             code = encode(key)
             run = runs[_chosen(choose(key, count), count) if choose else crc32(code) % count]
             if sort_key:
@@ -157,18 +172,17 @@ class Grouper:
         self._ones.clear()
         self._values = self._value_bytes = self._keys = self._key_bytes = 0
 
-    def _combined(self) -> dict[Any, list[Any]]:
+    def _combined(self) -> Iterator[tuple[Any, list[Any]]]:
+        """A key may come several times."""
         if not (combine := getattr(self._job, "combine", None)):
-            return self._groups
-        combined: dict[Any, list[Any]] = defaultdict(list)
+            yield from self._groups.items()
+            return
         counted = ((key, repeat(1, count)) for key, count in self._ones.items())
         for key, values in chain(counted, self._groups.items()):
-            for new_key, value in checked(combine(key, iter(values)), "combine"):
-                try:
-                    combined[new_key].append(value if type(value) in _IMMUTABLE else _frozen(value))
-                except TypeError:
-                    raise unusable(new_key) from None
-        return combined
+            for pair in combine(key, iter(values)) or ():
+                if not isinstance(pair, _PAIRS) or len(pair) != 2:
+                    raise not_a_pair("combine", pair)
+                yield pair[0], [pair[1] if type(pair[1]) in _IMMUTABLE else _frozen(pair[1])]
 
 
 def _chosen(partition: Any, count: int) -> int:

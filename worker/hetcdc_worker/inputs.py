@@ -12,6 +12,7 @@ from hetcdc.files.listing import list_files, list_objects
 from hetcdc.files.locations import SHARED_DISK, LocalPath, ObjectPath, SharedPath, parse_location
 from hetcdc.files.reading import FileChanged, FileSet
 from hetcdc.formats.spans import Reader
+from hetcdc.formats.strings import count_lines
 from hetcdc.sizes import MIB
 from hetcdc.sources import Extent, Joined, Source, read_extents
 from hetcdc.v1.storage_pb2 import File, Origin
@@ -73,4 +74,4 @@ class Inputs:
 
     def count_lines(self, extents: Sequence[Extent]) -> int:
         parts = (part for extent in extents for part in extent.cut(4 * MIB))
-        return sum(read_extents(self.reader.source, [part]).tobytes().count(b"\n") for part in parts)
+        return sum(count_lines(read_extents(self.reader.source, [part])) for part in parts)

@@ -10,7 +10,7 @@ import numpy as np
 from hetcdc.errors import BadRecord
 from hetcdc.feeds import Feed
 from hetcdc.formats.spans import MAX_RECORD_BYTES, Span
-from hetcdc.formats.strings import SLACK, Bytes, Integers, Strings
+from hetcdc.formats.strings import SLACK, Bytes, Integers, Strings, count_lines
 
 LF, CR = b"\n\r"
 
@@ -37,7 +37,7 @@ def line_ends(text: bytes, last: bool = False) -> Integers:
 
 
 def _count_lines(text: bytes) -> int:
-    feeds = int(np.count_nonzero(np.frombuffer(text, np.uint8) == LF))
+    feeds = count_lines(text)
     return feeds + text.count(b"\r") - text.count(b"\r\n") if CR in text else feeds
 
 
