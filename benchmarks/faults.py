@@ -1,4 +1,4 @@
-"""What failures cost, and whether a busy cluster leaks. `kill` needs root.
+"""What failures cost, and whether a busy cluster leaks. All but `soak` need root.
 
 uv run benchmarks/faults.py kill|straggler|soak
 """
@@ -31,6 +31,8 @@ app = cyclopts.App()
 
 
 def client_of(cluster: Cluster) -> Client:
+    if cluster.network:
+        cluster.network.enter("client")
     return Client(cluster.address, credentials=cluster.credentials)
 
 
@@ -41,7 +43,6 @@ def kill(*, size: str = "1GB") -> None:
         source, output, network = folder / "input", folder / "output", cluster.network
         hetcdc("gen", source, "--size", size, "--values", "random")
         checker, table = Checker(source), Table("job", "seconds", "MB sent", "extra s", "of them, for the extra bytes")
-        network.enter("client")
         with client_of(cluster) as client:
             client.put("data", source.as_uri(), replication=3)
             costs: list[tuple[float, int]] = []
@@ -62,7 +63,7 @@ def kill(*, size: str = "1GB") -> None:
 @app.command
 def straggler(*, lines: int = 12_000) -> None:
     """K=6 and r=3, with a map that sleeps 10 ms a line, so that six workers do not compete for the cores."""
-    with scratch() as folder, start_cluster([{"cores": 1}] * 6) as cluster, client_of(cluster) as client:
+    with scratch() as folder, start_cluster([{"cores": 1}] * 6, "unshaped") as cluster, client_of(cluster) as client:
         (folder / "job.py").write_text(SLEEPER)
         (folder / "text").write_text("".join(f"{number:08}{'x' * 1000}\n" for number in range(lines)))
         client.put("text", folder / "text", replication=3)

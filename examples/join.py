@@ -21,15 +21,16 @@ def side_of(path: str, left: str) -> int:
 
 
 class Join(hetcdc.Job):
-    def map(self, line: str):
-        key, _, value = line.partition("\t")
-        # As bytes, a value that is not UTF-8 travels at its own size.
-        yield key, (side_of(self.path, self.params.get("left", "left")), value.encode(errors="surrogateescape"))
+    lines_as_bytes = True  # the values are only passed on, so they need not be decoded
+
+    def map(self, line: bytes):
+        key, _, value = line.partition(b"\t")
+        yield key, (side_of(self.path, self.params.get("left", "left")), value)
 
     def sort_key(self, tagged: tuple[int, bytes]):
         return tagged[0]
 
-    def reduce(self, key: str, tagged):
+    def reduce(self, key: bytes, tagged):
         lefts = []
         for side, value in tagged:
             if side == LEFT:

@@ -92,8 +92,8 @@ def words(bench: Bench) -> Iterator[Finding]:
         yield Race(f"{work}, in-mapper", in_mapper, "Dask bag", theirs, 1)
 
 
-def logs(bench: Bench) -> Iterator[Finding]:
-    source = bench.input("logs", "lines", GB)
+def lines(kind: Literal["logs", "ascii"], label: str, bench: Bench) -> Iterator[Finding]:
+    source = bench.input(kind, "lines", GB)
     answer = sorted_rows(source)
     with _local_cluster() as cluster:
         ours, _ = bench.job(answer, cluster, "sort", source.path.as_uri())
@@ -105,7 +105,7 @@ def logs(bench: Bench) -> Iterator[Finding]:
 
     with rivals.isolated_commands() as run:
         theirs = bench.call("GNU sort", answer, gnu_sort, run)
-    yield Race(f"sort {_size(source)} of log lines", ours, "GNU sort", theirs, 2)
+    yield Race(f"sort {_size(source)} of {label} lines", ours, "GNU sort", theirs, 2)
 
 
 def small(bench: Bench) -> Iterator[Finding]:
@@ -215,7 +215,8 @@ USUAL: dict[str, Row] = {
     "shared": partial(shaped, "shared", 5),
     "switch": partial(shaped, "switch", 2.5),
     "words": words,
-    "logs": logs,
+    "logs": partial(lines, "logs", "log"),
+    "lines": partial(lines, "ascii", "random"),
     "small": small,
     "join": join,
 }

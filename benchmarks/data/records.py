@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-type Kind = Literal["tera", "words", "logs", "orders", "pairs"]
+type Kind = Literal["tera", "words", "logs", "ascii", "orders", "pairs"]
 
 ORDERS_KEY = "customer"
 _VOCABULARY = 100_000
@@ -47,6 +47,12 @@ class Chunk(NamedTuple):
         offsets = np.append(0, lengths.cumsum())
         words = self._skew(_vocabulary().take(self._zipf(_VOCABULARY, offsets[-1])))
         return pa.table({"line": pc.binary_join(pa.ListArray.from_arrays(offsets, words), " ")})
+
+    def ascii(self) -> pa.Table:
+        """Lines of 99 random printable characters."""
+        data = self.generator.integers(33, 127, 99 * self.count, np.uint8)
+        lines = pa.FixedSizeBinaryArray.from_buffers(pa.binary(99), self.count, [None, pa.py_buffer(data)])
+        return pa.table({"line": lines.cast(pa.binary()).cast(pa.string())})
 
     def logs(self) -> pa.Table:
         """Apache's combined format, at 100 requests a second."""

@@ -25,7 +25,7 @@ _MAX_ROUNDS = 6
 _MIN_SLICE_BYTES = 96 * KIB
 """Each slice costs some microseconds of Python, which smaller ones would not repay."""
 _SLOW_NETWORK_SAVING = 4
-"""Where processors wait for the network, slices may be this many times smaller."""
+"""Where processors wait for the network, or for a user's map, slices may be this many times smaller."""
 _MIN_RUN_BYTES = 8 * KIB
 """What one block puts in one bucket costs a microsecond of Python."""
 _MANY_BLOCKS = 4096
@@ -65,6 +65,7 @@ class Wish:
     map_lead: float = 0
     growth: float = 1
     """The map's output for each byte of input."""
+    bucket_bytes: int = CACHED_BYTES
     blocks_per_thread: int = 8
     """For a user's map. More can be shared out better, and fewer combine better."""
 
@@ -105,7 +106,7 @@ def lay_out(cluster: Cluster, memory: Sequence[MemoryPlan], wish: Wish) -> Layou
     part_order, probes, each = list(range(len(reducers))), [[] for _ in memory], 1  # type: ignore[var-annotated]
     if wish.kind == "sort":
         output = total * wish.growth
-        wanted = output / min(CACHED_BYTES, chunk_bytes // 2) * max(weights) * len(weights) / sum(weights)
+        wanted = output / min(wish.bucket_bytes, chunk_bytes // 2) * max(weights) * len(weights) / sum(weights)
         affordable = min(output / max(1, len(blocks)), chunk_bytes) / _MIN_RUN_BYTES
         each = max(1, math.ceil(min(wanted, affordable) / len(reducers)))
         count = max(_PROBES_PER_WORKER * cluster.size, 4 * each * len(reducers))
@@ -126,7 +127,7 @@ def lay_out(cluster: Cluster, memory: Sequence[MemoryPlan], wish: Wish) -> Layou
 
 def _blocks(cluster: Cluster, wish: Wish, total: int, block_bytes: int) -> list[Block]:
     slices = sum(1 if wish.plain else holders.bit_count() for holders in wish.holdings) * cluster.size
-    slice_bytes = _MIN_SLICE_BYTES // (_SLOW_NETWORK_SAVING if wish.map_lead > 1 else 1)
+    slice_bytes = _MIN_SLICE_BYTES // (_SLOW_NETWORK_SAVING if wish.map_lead > 1 or wish.kind != "sort" else 1)
     output = total * min(1, wish.growth) if wish.kind != "map" else 0
     rounds = max(1, min(_MAX_ROUNDS, int(output // max(1, slices * slice_bytes, cluster.size * block_bytes))))
     # A slow network idles until the first round is mapped, so that one is small. The next ones grow

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Literal
 
 from hetcdc import __version__, plugins
-from hetcdc.engine.memory import MemoryPlan
+from hetcdc.engine.memory import CACHED_BYTES, MemoryPlan
 from hetcdc.planning.cluster import Cluster
 from hetcdc.planning.placements import DEFAULT, nests
 from hetcdc.planning.sets import members
@@ -50,7 +50,7 @@ class Step:
         self._kind: Literal["sort", "reduce", "map"] = (
             "sort" if is_sort(work.spec) else "reduce" if found.reduces[work.step] else "map"
         )
-        self._growth = found.growth if found.cost else inputs.inflation
+        self._growth = found.growth if found.cost or found.growth else inputs.inflation
         self._nested = all(map(nests, inputs.placements))
 
     async def run(
@@ -124,6 +124,7 @@ class Step:
             partitions=spec.reducers or unequal * 2 * partitions_per_worker(memory) * len(memory),
             map_lead=decision.map_lead,
             growth=self._growth,
+            bucket_bytes=CACHED_BYTES * (3 if spec.format == "parquet" else 1),  # an Arrow run costs more than bytes
             blocks_per_thread=self._blocks_per_thread(sum(plan.threads for plan in memory)),
         )
         layout = lay_out(self._cluster, memory, wish)

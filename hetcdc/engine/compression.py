@@ -34,4 +34,8 @@ def sample_ratio(source: Source, size: int) -> float:
     """How many times smaller compression makes bytes from all over the source."""
     starts = range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES))
     sample = read_extents(source, [Extent(start, min(_SAMPLE_BYTES, size - start)) for start in starts])
+    return ratio_of(sample)
+
+
+def ratio_of(sample: memoryview) -> float:
     return len(sample) / len(compress(sample)) if sample else 1

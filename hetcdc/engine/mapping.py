@@ -22,6 +22,11 @@ class Scattered(NamedTuple):
     runs: Runs
     records: int = 0
 
+    def joined(self) -> memoryview:
+        sizes, write = self.runs
+        write(0, len(sizes), data := new_buffer(int(sizes.sum())))
+        return data
+
 
 def scatter(chunk: Chunk, buckets: Integers, count: int) -> Scattered:
     """`buckets` has each row's. The result depends only on the chunk, so it is the same on every holder."""

@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from hetcdc.codecs import compressing
+from hetcdc.engine.compression import ratio_of
 from hetcdc.engine.mapping import scatter
 from hetcdc.engine.program import Program, Target
 from hetcdc.engine.reducing import Sorter
 from hetcdc.engine.sampling import Weighted, sample
+from hetcdc.formats import format_named
+from hetcdc.sizes import MIB
 from hetcdc.sources import Extent, Joined
 from hetcdc.v1.worker_pb2 import Effects, InspectResponse
 
@@ -18,7 +21,16 @@ class SortProgram(Program):
     is_ours = True
 
     def inspect(self, extents: Sequence[Extent]) -> InspectResponse:
-        return InspectResponse(reduces=[True], schema=self.format.inspect(self.setting.reader, extents))
+        reader = self.setting.reader
+        found = InspectResponse(reduces=[True], schema=self.format.inspect(reader, extents))
+        if not self.format.is_text:  # its rows travel decoded, which may be many times their size in the file
+            chunks = format_named(self.spec.format, self.spec.sort, found.schema).chunks(reader, extents[:1], MIB)
+            if (chunk := next(chunks, None)) and (rows := len(chunk.records)) > 1:
+                output = scatter(chunk, np.zeros(rows, np.intp), 1).joined()
+                first, last = chunk.positions_of(np.array([0, rows - 1])).tolist()
+                found.growth = len(output) / max(1, last - first) * (rows - 1) / rows
+                found.compression_ratio = ratio_of(output)
+        return found
 
     def sample(self, probes: Sequence[Extent], weights: Sequence[int], marks: int) -> list[Weighted]:
         reader = self.setting.reader

@@ -10,14 +10,14 @@ import numpy as np
 from hetcdc.codecs import compressing
 from hetcdc.engine.calibration import scatter_rate
 from hetcdc.engine.children import Children
-from hetcdc.engine.compression import compress
+from hetcdc.engine.compression import ratio_of
 from hetcdc.engine.mapping import Scattered
 from hetcdc.engine.program import Program, Setting, Target
 from hetcdc.formats import Boundaries
 from hetcdc.formats.protocol import Runs
 from hetcdc.formats.strings import count_lines
 from hetcdc.sizes import KIB
-from hetcdc.sources import Extent, Joined, new_buffer, read_extents
+from hetcdc.sources import Extent, Joined, read_extents
 from hetcdc.v1.worker_pb2 import Effects, InspectResponse
 
 SAMPLE_BYTES = 256 * KIB
@@ -55,12 +55,8 @@ class UserProgram(Program):
         found = InspectResponse(reduces=self.reduces())
         read, seconds, output = 0, 0.0, bytearray()
 
-        def keep(scattered: Scattered) -> None:
-            sizes, write = scattered.runs
-            write(0, len(sizes), data := new_buffer(int(sizes.sum())))
-            output.extend(data)
-
-        target = Target(1, Boundaries([]), None if found.reduces[self.setting.work.step] else 0, keep)
+        only = None if found.reduces[self.setting.work.step] else 0
+        target = Target(1, Boundaries([]), only, lambda scattered: output.extend(scattered.joined()))
         for extent in extents:
             started = time.perf_counter()
             read += self.map_some(extent, target, SAMPLE_BYTES)[0]
@@ -69,7 +65,7 @@ class UserProgram(Program):
             inflation = 5 if self.setting.reader.is_compressed else 1  # a guess, which scales all schemes alike
             found.growth = inflation * len(output) / read
             found.cost = inflation * seconds / read * scatter_rate(_CALIBRATION_S)
-            found.compression_ratio = len(output) / len(compress(memoryview(output))) if output else 1
+            found.compression_ratio = ratio_of(memoryview(output))
         return found
 
     def map(self, extents: Sequence[Extent], target: Target) -> Effects:

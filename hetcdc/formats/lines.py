@@ -9,7 +9,7 @@ from hetcdc.feeds import Feed
 from hetcdc.formats.fields import LineKeys
 from hetcdc.formats.protocol import ByteRecords, Chunk, Stretch
 from hetcdc.formats.spans import Reader, Span
-from hetcdc.formats.strings import SLACK, Integers, Strings, copy_runs, starts_of
+from hetcdc.formats.strings import SLACK, Integers, Strings, copy_runs, find_line_feeds, starts_of
 from hetcdc.formats.text import Text, feed_lines, inflation_of, next_line, pack
 from hetcdc.sources import Buffer, Extent, Joined, read_extents
 from hetcdc.v1.job_pb2 import Sort
@@ -28,7 +28,7 @@ class LineRecords(ByteRecords):
         self._data = np.frombuffer(data, np.uint8)
         self._keys_of = keys_of
         if offsets is None:
-            offsets = np.append(0, np.flatnonzero(self._data[:-SLACK] == ord("\n")) + 1)
+            offsets = np.append(0, find_line_feeds(self._data[:-SLACK]) + 1)
         self._offsets = offsets
         self._sizes = np.diff(self._offsets)
 

@@ -30,7 +30,7 @@ def sort_strings(keys: Strings) -> tuple[Integers, Flags]:
     while len(places) > _FEW:
         words, steps = rests.words(), np.full(len(places), 8)
         if len(rows := _disordered(words, heads)):
-            moved, words[rows], steps[rows] = _sort_runs(words.take(rows), heads.take(rows))
+            moved, words[rows], steps[rows] = _sort_runs(rests.take(rows), words.take(rows), heads.take(rows))
             moved, sorted_places = rows.take(moved), places.take(rows)
             order[sorted_places] = order.take(places.take(moved))
             rests.starts[rows], rests.lengths[rows] = rests.starts.take(moved), rests.lengths.take(moved)
@@ -62,16 +62,17 @@ def _disordered(words: NDArray[np.uint64], heads: Flags) -> Integers:
     return np.flatnonzero(marked.take(runs))
 
 
-def _sort_runs(words: NDArray[np.uint64], heads: Flags) -> tuple[Integers, NDArray[np.uint64], int]:
-    """Gives the new order, numbers that are equal where it ties, and how many bytes of the words were compared.
+def _sort_runs(keys: Strings, words: NDArray[np.uint64], heads: Flags) -> tuple[Integers, NDArray[np.uint64], int]:
+    """Gives the new order, numbers that are equal where it ties, and how many bytes were compared.
 
     Sorting integers is several times faster than argsort, so the run, those bytes and the row are packed into one.
     """
     runs = heads.cumsum(dtype=np.uint64) - np.uint64(1)
     shared = (64 - int(np.bitwise_or.reduce((words[1:] ^ words[:-1]) * ~heads[1:])).bit_length()) // 8
     row_bits = len(words).bit_length()
-    used = min(8 - shared, (64 - row_bits - int(runs[-1]).bit_length()) // 8)
-    packed = words << np.uint64(8 * shared) >> np.uint64(64 - 8 * used)
+    used = (64 - row_bits - int(runs[-1]).bit_length()) // 8
+    words = keys.words(shared) if shared + used > 8 else words << np.uint64(8 * shared)
+    packed = words >> np.uint64(64 - 8 * used)
     packed |= runs << np.uint64(8 * used)
     packed <<= np.uint64(row_bits)
     packed |= np.arange(len(words), dtype=np.uint64)

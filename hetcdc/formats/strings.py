@@ -19,6 +19,15 @@ def starts_of(lengths: Integers) -> Integers:
     return lengths.cumsum() - lengths
 
 
+def find_line_feeds(data: Bytes) -> Integers:
+    """Looking at eight flags at once is quicker, where lines are long."""
+    flags = np.zeros(-(-len(data) // 8) * 8, np.bool_)
+    np.equal(data, ord("\n"), out=flags[: len(data)])
+    words = np.flatnonzero(flags.view(np.uint64) != 0)
+    within = np.flatnonzero(flags.view(np.uint64).take(words).view(np.bool_))
+    return 8 * words.take(within >> 3) + (within & 7)
+
+
 def count_lines(text: bytes | memoryview) -> int:
     """Its line feeds. This is ten times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

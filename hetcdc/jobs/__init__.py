@@ -36,6 +36,8 @@ class Job:
     A new copy of the job is made for each block of input, and for each output part.
     """
 
+    lines_as_bytes: bool = False
+    """Set it to have `map` get each line as `bytes`."""
     params: Mapping[str, str] = MappingProxyType({})
     """What was given with --param."""
     _hetcdc_cursor: Cursor

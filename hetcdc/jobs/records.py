@@ -18,11 +18,11 @@ from hetcdc.jobs.keys import MisusedJob
 class Cursor:
     """It works out the record's place only when asked, so that it costs nothing for each record."""
 
-    def __init__(self, feed: Feed, batches: bool) -> None:
+    def __init__(self, feed: Feed, batches: bool, as_bytes: bool = False) -> None:
         self.feed = feed
         self._skipped = len(codecs.BOM_UTF8) * (feed.offset == 0 and feed.data.startswith(codecs.BOM_UTF8))
         self._offsets: list[int] = []
-        self._items = self._split(batches)
+        self._items = self._split(batches, as_bytes)
         self._remaining = iter(self._items)
 
     def records(self) -> Iterator[Any]:
@@ -48,9 +48,11 @@ class Cursor:
     def _index(self) -> int:
         return max(0, len(self._items) - length_hint(self._remaining) - 1)
 
-    def _split(self, batches: bool) -> Sequence[Any]:
+    def _split(self, batches: bool, as_bytes: bool) -> Sequence[Any]:
         data = self.feed.data
         match self.feed.kind:
+            case "lines" if as_bytes:
+                return data[self._skipped :].splitlines()
             case "tera":
                 return [data[start : start + 100] for start in range(0, len(data), 100)]
             case "pairs":

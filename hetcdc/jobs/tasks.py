@@ -58,7 +58,7 @@ def mapped(job: Job, feed: Feed) -> Iterator[Any]:
     batches = hasattr(job, "map_batch")
     if batches and feed.kind != "arrow":
         raise MisusedJob("map_batch takes the rows of csv, jsonl or parquet; define map for this input")
-    job._hetcdc_cursor = Cursor(feed, batches)
+    job._hetcdc_cursor = Cursor(feed, batches, job.lines_as_bytes)
     return map_each(job, job._hetcdc_cursor.records())
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -72,6 +73,7 @@ async def serve(options: WorkerOptions) -> None:
         require_memory(parse_size(options.memory) if options.memory else machine.default_memory_bytes()),
         options.cores or machine.cores(),
     )
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # or Arrow would keep a second pool of freed memory
     machine.keep_freed_memory(max(4 << 20, memory.chunk_bytes))
     with (
         own_folder(options.data_dir),
