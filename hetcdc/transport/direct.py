@@ -31,7 +31,7 @@ class DirectTransport:
         self._destination = destination
         self._links: dict[int, Link] = {}
         each = window_bytes // max(1, len(peers) - 1)
-        self.piece_bytes = max(64 * KIB, min(MIB, each // 2))
+        self.piece_bytes = max(64 * KIB, min(4 * MIB, each // 2))
         self.link_window_bytes = max(each, 2 * self.piece_bytes)
         self.block_bytes = self.piece_bytes
         """The longest payload for a transport that keeps its own pace."""
