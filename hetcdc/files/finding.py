@@ -76,13 +76,13 @@ def _expand(pattern: str) -> Iterator[tuple[Path, PurePath]]:
         for file in _walk(match):
             if file not in seen:
                 seen.add(file)
-                yield file, file.relative_to(root)
+                yield file, PurePath(*file.parts[len(root.parts) :])
 
 
 def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     elif (real := path.resolve()) not in above:  # a link back to a parent adds no files
-        for child in sorted(path.iterdir()):
+        for child in sorted(path.iterdir(), key=lambda child: child.name):
             if not is_hidden(child.name):
                 yield from _walk(child, above | {real})

@@ -75,7 +75,7 @@ def _format_of(files: Iterable[File], dialect: Dialect, marker_in: Callable[[str
     def default_of(path: str) -> str:
         folder, _, name = path.rpartition("/")
         marker = marker_in(folder) if name.startswith("part-") else None
-        return marker.format if marker and name in marker.parts else name_by_extension(PurePath(name))
+        return marker.format if marker and name in marker.parts else name_by_extension(name)
 
     name = dialect.format or agreed_format((path, default_of(path)) for path in map(path_of, files))
     if dialect.delimiter and name != "csv":

@@ -43,10 +43,11 @@ def record_bytes_of(name: str) -> int:
     return 0 if name in TABLES else format_named(name).record_bytes
 
 
-def name_by_extension(path: PurePath) -> str:
-    if any(path.suffix.lower() == codec.suffix for codec in CODECS.values()):
-        path = path.with_suffix("")
-    return _EXTENSIONS.get(path.suffix.lower(), "lines")
+def name_by_extension(file_name: str) -> str:
+    stem, dot, extension = file_name.lower().rpartition(".")
+    if any(dot + extension == codec.suffix for codec in CODECS.values()):
+        return name_by_extension(stem)
+    return _EXTENSIONS.get(dot + extension, "lines")
 
 
 def agreed_format(defaults: Iterable[tuple[str, str]]) -> str:

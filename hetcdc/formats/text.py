@@ -86,7 +86,7 @@ class Text(Format):
         return not file.compression and "\n".encode(file.encoding or "utf-8") == b"\n"
 
     def index(self, whole: Span, dialect: Dialect, step: int) -> None:
-        if self.sniff(whole, dialect):
+        if self.sniff(whole, dialect) and whole.file.size > 2 * step:
             cut = 0
             while (cut := next_line(whole, cut + step)) < whole.file.size:
                 whole.file.cuts.append(cut)

@@ -29,7 +29,7 @@ from hetcdc.v1.storage_pb2 import Dialect, File
 _USUAL_DELIMITERS = ",;\t|"
 _DECLARED = re.compile(rb"sep=([^\w\"])")
 """A first line by which Excel is told the delimiter."""
-_SCAN_BYTES = 512 * KIB
+_HEADER_BYTES, _SCAN_BYTES = 256, 512 * KIB
 
 
 class Csv(TextTable):
@@ -43,7 +43,11 @@ class Csv(TextTable):
         with whole.naming_lines():
             _read_header(whole, dialect)
             # Where a character has several bytes, one of them may look like a quote.
-            if cuttable and len(bytes(range(256)).decode(file.encoding or "ascii", "replace")) == 256:
+            if (
+                cuttable
+                and file.size > 2 * step
+                and len(bytes(range(256)).decode(file.encoding or "ascii", "replace")) == 256
+            ):
                 file.cuts.extend(_cuts(whole, step))
 
     def probe(self, reader: Reader, extent: Extent) -> Extent:
@@ -110,7 +114,7 @@ def _rows(span: Span, limit: int, checked: bool = True) -> Iterator[Piece]:
 
 def _read_header(whole: Span, dialect: Dialect) -> None:
     def first_rows() -> Iterator[bytes]:
-        return (piece.row(row) for piece in _rows(whole, HEAD_BYTES) for row in range(len(piece.starts)))
+        return (piece.row(row) for piece in _rows(whole, _HEADER_BYTES) for row in range(len(piece.starts)))
 
     file = whole.file
     file.header = next(first_rows(), b"")
