@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from pathlib import PurePath
 
 from hetcdc.codecs import CODECS
 from hetcdc.errors import BadInput, needing_extra
