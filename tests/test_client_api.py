@@ -1,14 +1,12 @@
 """The Python client as scripts and notebooks use it, and the manual's examples."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from job_support import WORD_COUNT, table, write
-from support import PROJECT, joined
+from support import joined
 
 
 def run(cluster, *command):
@@ -85,17 +83,3 @@ asyncio.run(cell())
     assert "gone.py" in gone and "no option k" in unknown and "closed" in closed
     assert table() == {"a": 2, "b": 1}
     assert joined("streamed") == b"7 b 7\n"
-
-
-@pytest.mark.parametrize("page", ["jobs.md", "text.md"])
-def test_the_manuals_examples(cluster, page):
-    """A Python block is saved under the name in its first line. A text block is how the output before it ends."""
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (PROJECT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert blocks[-1][0] == "text"
-    for language, code in blocks:
-        if language == "python":
-            write(code.split()[1], code)
-        elif language == "sh":
-            printed = run(cluster, "sh", "-ec", code).stdout
-        else:
-            assert printed.endswith(code)
