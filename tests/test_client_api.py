@@ -1,4 +1,4 @@
-"""The Python client as scripts and notebooks use it, and the manual's examples."""
+"""The Python client as scripts and notebooks use it."""
 
 import os
 import subprocess

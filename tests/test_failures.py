@@ -62,7 +62,7 @@ def test_a_job_goes_on_without_a_worker(own, blow, output):
     worker, output = own.running.processes.running["w1"], url("out") if output == "file" else output
     status, text = struck_in_mid_shuffle(own, lambda: worker.send_signal(blow), "sort", "dataset:in", "-o", output)
     assert status == 0 and "went on without worker w1" in text
-    assert own.json("status")["under_replicated_bytes"] == pytest.approx(len(own.data) * 2 / 3, rel=0.01)
+    assert own.json("ls")[0]["under_replicated_bytes"] == pytest.approx(len(own.data) * 2 / 3, rel=0.01)
     if blow == signal.SIGSTOP:  # it comes back, and still believes that the job is running
         worker.send_signal(signal.SIGCONT)
         eventually(lambda: len(own.live()) == 3)
@@ -191,3 +191,17 @@ def test_a_worker_that_cannot_store_fails_the_put_and_keeps_the_old_dataset(own)
     assert "worker w2" in own.refused("put", "in", "new", "--overwrite")
     own.ok("get", "in", "copy")
     assert tree("copy") == tree("in")
+
+
+def test_jobs_wait_for_workers_that_start_long_after_the_coordinator(own):
+    job = own.ok("sort", "dataset:in", "-o", url("out"), "--detach", "--scheduler", gate("gate")).strip()
+    eventually(Path("gate/reached").exists)
+    for name in ("coordinator", "w1", "w2", "w3"):
+        own.running.processes.kill(name)
+    Path("gate/open").touch()
+    own.running.start_coordinator()
+    assert "no live workers" in own.refused("sort", "dataset:in", "-o", url("other"))
+    own.restart("w1")
+    own.restart("w2")
+    own.ok("wait", job)
+    assert joined("out") == naive_sort(own.data)

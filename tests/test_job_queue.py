@@ -67,3 +67,16 @@ def test_a_commit_that_died_half_way_is_undone():
         (out / name).write_bytes(b"new")
     assert not clear_attempts(out, "this") and clear_attempts(out, "earlier")
     assert {path.name: path.read_bytes() for path in out.iterdir()} == old
+
+
+def test_names_that_look_like_something_else(cluster):
+    Path("a").mkdir()
+    Path("a/x").write_bytes(b"apple\n\xff\xfeab\nzz\n")
+    cluster.ok("sort", "a", "-o", "dataset:log1", "-r", "--reducers", 1)  # its part begins as UTF-16 does
+    assert cluster.report("sort", "dataset:log[1]", "-o", "out")["output_records"] == 3
+    assert "no dataset" in cluster.refused("rm", "log[1]")
+    write_random("b/x", 1)
+    assert "both named x" in cluster.refused("put", "clash", "a", "b", "--format", "lines")
+    write_random("b/_temporary", 1)
+    assert cluster.report("sort", "b/**", "-o", "visible")["output_records"] == 1
+    assert "zero byte" in cluster.refused("sort", "a", "-o", "file:///a%00b")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import Remote, joined, tree, url
+from support import Remote, eventually, gate, joined, tree, url
 
 from hetcdc.testbed import start_cluster
 
@@ -49,6 +49,17 @@ def test_they_are_mapped_in_place_stored_from_worker_to_worker_and_never_missed(
     assert joined("other") == in_order([sites.logs["w1/access.log"], sites.logs["w2/access.log"]])
     sites.ok("get", "logs", "copy")
     assert tree("copy") == sites.logs
+
+
+def test_no_site_is_left_out_in_silence(sites):
+    (dangling := Path("site2/logs/current.log")).symlink_to("gone")
+    assert "current.log" in sites.refused("sort", LOGS, "-o", "out")
+    dangling.unlink()
+    with sites.start("sort", LOGS, "-o", "out", "--scheduler", gate("gate")) as job:
+        eventually(Path("gate/reached").exists)
+        sites.ok("drain", "w1")
+        Path("gate/open").touch()
+        assert "local files of w1" in job.communicate()[1] and job.returncode == 1
 
 
 def test_nothing_outside_the_roots_is_read_or_written(sites):

@@ -119,3 +119,54 @@ def test_rebalancing_gives_new_workers_a_share_and_frees_the_old_ones():
         assert coded_load(cluster) == pytest.approx(0.25, rel=0.08)
         cluster.kill("w1")
         assert_intact(cluster)
+
+
+def test_what_is_written_during_a_reboot_gets_its_replicas_afterwards():
+    with stored([{}] * 3, 3) as cluster:
+        cluster.kill("w1")
+        cluster.kill("w2")
+        cluster.ok("put", "in", "in", "--overwrite")
+        cluster.ok("sort", "dataset:in", "-o", "dataset:out")
+        assert "healthy" not in cluster.ok("ls")
+        cluster.running.start_worker("w1")
+        cluster.running.start_worker("w2")
+        eventually(lambda: [dataset["least_replicas"] for dataset in cluster.json("ls")] == [3, 3])
+        cluster.kill("w3")
+        assert_intact(cluster)
+
+
+def test_a_zone_that_comes_back_gets_its_replicas_back():
+    with stored([{"zone": zone} for zone in "aab"], 2, repair_delay=0) as cluster:
+        cluster.kill("w3")
+        eventually(lambda: cluster.json("ls")[0]["least_replicas"] == 2)
+        assert not is_whole(cluster)
+        cluster.restart("w3")
+        eventually(lambda: is_whole(cluster))
+        assert cluster.json("ls")[0]["least_zones"] == 2
+
+
+def test_a_drain_goes_round_a_broken_taker_and_a_damaged_dataset():
+    with stored([{}], 1) as cluster:
+        flip_a_bit(*cluster.packs())
+        cluster.ok("put", "sound", "in")
+        join(cluster, "broken")
+        join(cluster, "working")
+        (cluster.running.processes.folder / "broken/scratch").rmdir()
+        cluster.ok("drain", "w1")
+        cluster.ok("get", "sound", "copy")
+        assert tree("copy") == tree("in") and "unavailable" in cluster.ok("ls")
+
+
+def test_draining_and_removing_during_a_rebalance_lose_nothing():
+    with stored([{}] * 2, 2) as cluster:
+        for number in range(6):
+            cluster.ok("put", f"more{number}", "in")
+        join(cluster, "w3")
+        join(cluster, "w4")
+        with cluster.start("rebalance") as rebalance:
+            eventually(lambda: cluster.packs("w3"))
+            cluster.ok("rm", "more1")
+            cluster.ok("drain", "w1", "w2")
+            assert "internal error" not in rebalance.communicate()[1]
+        assert [dataset["least_replicas"] for dataset in cluster.json("ls")] == [2] * 6
+        assert_intact(cluster)

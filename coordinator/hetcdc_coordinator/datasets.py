@@ -9,17 +9,18 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import accumulate
 
 from hetcdc import planning
 from hetcdc.errors import AlreadyExists, BadInput, HetcdcError, NotFound, Unreachable
 from hetcdc.files.locations import DatasetName, Location, Scratch
 from hetcdc.transport.replicas import extent_message, extents_of, size_of
 from hetcdc.v1.coordinator_pb2 import DatasetSummary
-from hetcdc.v1.storage_pb2 import Dataset, Split
+from hetcdc.v1.storage_pb2 import Dataset, File, Split
 from hetcdc.v1.worker_pb2 import DropDatasetRequest
 from hetcdc_coordinator.catalog import Catalog
 from hetcdc_coordinator.membership import Member, Membership, deadline_for
-from hetcdc_coordinator.placing import Placement, placement_name, planning_worker
+from hetcdc_coordinator.placing import DEFAULT_REPLICATION, Placement, placement_name, planning_worker
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Datasets:
                 return self._named[name]
             case Scratch(id) if id in self._entries and self._entries[id].committed:
                 return self._entries[id].dataset
+            case Scratch():
+                raise Unreachable("a client's files have gone with its connection, or with the last coordinator")
         raise NotFound(f"there is no {location}; `hetcdc ls` lists the datasets")
 
     def expand(self, location: Location) -> Sequence[Location]:
@@ -90,12 +93,15 @@ class Datasets:
     ) -> Dataset:
         """Place a dataset in the free capacity. Unless it is committed under a name, it ends with its owner."""
         self.require_free(name, overwrite)
-        for clash, uses in Counter(file.name for file in placement.files).most_common(1):
-            if name and uses > 1:
-                raise BadInput(f"two inputs are both named {os.fsdecode(clash)}; name the folder above them instead")
+        if name:
+            _require_restorable(placement.files)
         async with self._placing:  # or two placements could count on the same room
             splits = await asyncio.to_thread(placement.splits, self.with_free_capacity(workers))
             dataset = await self.add(owner, name, placement, workers, splits)
+            # Workers that are only rebooting must not leave it with fewer replicas for good.
+            usual = min(DEFAULT_REPLICATION, len(workers) + self._membership.awaited())
+            dataset.min_replicas = placement.options.min_replicas or int(placement.options.replication) or usual
+            dataset.min_zones = min(dataset.min_replicas, least_zones(splits, workers))
             self._entries[dataset.id].overwrite = overwrite
             self._entries[dataset.id].bytes_by_worker = _bytes_by_worker(dataset)
             return dataset
@@ -129,6 +135,9 @@ class Datasets:
         if entry.committed:
             return
         if dataset.name:
+            present = [self._membership.get(slot.id) or self._membership.expects(slot.id) for slot in dataset.slots]
+            if not all(any(present[slot] for slot in split.holders) for split in dataset.splits):
+                raise Unreachable(f"a worker has left for good with its part of dataset:{dataset.name}; try again")
             self.require_free(dataset.name, entry.overwrite)
             self._catalog.commit(dataset, replaced)
             self._named[dataset.name] = dataset
@@ -153,7 +162,9 @@ class Datasets:
             )
 
     async def remove(self, pattern: str) -> list[str]:
-        datasets = [self.find(location) for location in self.expand(DatasetName(pattern))]
+        # Brackets alone make no glob here, or removing log[1] twice would remove log1.
+        named = self.expand(DatasetName(pattern)) if {"*", "?"} & set(pattern) else [DatasetName(pattern)]
+        datasets = [self.find(location) for location in named]
         for dataset in datasets:
             self._catalog.remove(dataset)
             del self._named[dataset.name]
@@ -178,7 +189,7 @@ class Datasets:
             if entry := self._entries.get(dataset_id):
                 # A spare replica is kept while a job may be reading it, or a repair could use it.
                 idle = trim and self.named_with_id(dataset_id) and not entry.pins
-                if not idle or self._summary(entry.dataset).under_replicated_bytes:
+                if not idle or self.summary(entry.dataset).under_replicated_bytes:
                     continue
                 keep = extents_of(entry.dataset, worker_id)
             request = DropDatasetRequest(dataset_id=dataset_id, keep=map(extent_message, keep))
@@ -220,10 +231,11 @@ class Datasets:
         return current
 
     def summaries(self) -> list[DatasetSummary]:
-        return [self._summary(dataset) for _, dataset in sorted(self._named.items())]
+        return [self.summary(dataset) for _, dataset in sorted(self._named.items())]
 
-    def _summary(self, dataset: Dataset) -> DatasetSummary:
-        live = [[member.info for member in holders] for holders in self.sound_holders(dataset)]
+    def summary(self, dataset: Dataset) -> DatasetSummary:
+        live = self.sound_holders(dataset)
+        zones = [len({member.zone for member in holders}) for holders in live]
         return DatasetSummary(
             name=dataset.name,
             format=dataset.format,
@@ -232,12 +244,14 @@ class Datasets:
             size_bytes=size_of(dataset),
             stored_bytes=_bytes_by_worker(dataset).total(),
             least_replicas=min(map(len, live), default=0),
-            least_zones=min((len({info.zone or info.id for info in infos}) for infos in live), default=0),
-            unavailable_bytes=sum(split.length for split, infos in zip(dataset.splits, live, strict=True) if not infos),
+            least_zones=min(zones, default=0),
+            unavailable_bytes=sum(
+                split.length for split, holders in zip(dataset.splits, live, strict=True) if not holders
+            ),
             under_replicated_bytes=sum(
                 split.length
-                for split, infos in zip(dataset.splits, live, strict=True)
-                if len(infos) < len(split.holders)
+                for split, holders, spread in zip(dataset.splits, live, zones, strict=True)
+                if len(holders) < max(len(split.holders), dataset.min_replicas) or spread < dataset.min_zones
             ),
         )
 
@@ -245,6 +259,19 @@ class Datasets:
         if (entry := self._entries.get(dataset_id)) and not entry.pins and not self.named_with_id(dataset_id):
             del self._entries[dataset_id]
             await asyncio.gather(*map(self.collect, self._membership.live()))
+
+
+def least_zones(splits: Sequence[Split], workers: Sequence[Member]) -> int:
+    return min((len({workers[slot].zone for slot in split.holders}) for split in splits), default=0)
+
+
+def _require_restorable(files: Sequence[File]) -> None:
+    """`get` must be able to put them all in one folder."""
+    names = Counter(file.name for file in files)
+    for name, uses in names.items():
+        folders = accumulate(name.split(b"/")[:-1], lambda above, part: b"%b/%b" % (above, part))
+        if clash := name if uses > 1 else next(filter(names.__contains__, folders), None):
+            raise BadInput(f"two inputs are both named {os.fsdecode(clash)}; name the folder above them instead")
 
 
 def _bytes_by_worker(dataset: Dataset) -> Counter[str]:

@@ -15,13 +15,14 @@ from hetcdc.planning.placements import DEFAULT, scheme_named
 from hetcdc.transport.replicas import copies_of, size_of
 from hetcdc.v1.job_pb2 import Job, JobSpec, PlacementOptions, Report
 from hetcdc.v1.storage_pb2 import Dataset, File, Route, Split
-from hetcdc.v1.worker_pb2 import Output, Reduced, Work
+from hetcdc.v1.worker_pb2 import Attempt, Output, Reduced, RunJobRequest, Work
 from hetcdc_coordinator.choosing import CHOICES, MIN_PROBED_BYTES, Chooser, choice
 from hetcdc_coordinator.datasets import Datasets
 from hetcdc_coordinator.inputs import JobInputs, resolve_inputs
 from hetcdc_coordinator.inspecting import inspect, is_sort
 from hetcdc_coordinator.layout import MAX_PARTITIONS
-from hetcdc_coordinator.membership import Member, storing
+from hetcdc_coordinator.links import Links
+from hetcdc_coordinator.membership import Member, deadline_for, storing
 from hetcdc_coordinator.placing import Placement
 from hetcdc_coordinator.probing import on_one_machine
 from hetcdc_coordinator.report import add_up
@@ -41,6 +42,7 @@ class Driver:
         self._inputs = [parse_location(text) for text in spec.inputs]
         self.output = parse_location(spec.output)
         self.step: Step | None = None
+        self._site_names: list[str] = []
         if not self._inputs:
             raise BadInput("a job needs at least one input")
         if isinstance(self.output, ClientPath | LocalPath) or (isinstance(self.output, Scratch) and lease is None):
@@ -69,8 +71,10 @@ class Driver:
         committing: Callable[[Report], None],
     ) -> Report:
         """`earlier` is the report of an attempt that began to commit. Before this one does, it calls `committing`."""
-        if earlier and isinstance(self.output, DatasetName) and self._datasets.made_by(self.output, self._job.id):
+        if earlier and await self._has_committed(workers[0]):
             return earlier
+        self._site_names = self._site_names or [member.info.name for member in workers if member.info.has_local_files]
+        absent = sorted({*absent, *self._site_names} - {member.info.name for member in workers})  # even if drained
         started, reports = time.monotonic(), list[Report]()
         async with AsyncExitStack() as owner:
             reading = await owner.enter_async_context(AsyncExitStack())
@@ -108,6 +112,14 @@ class Driver:
                     await self._lease.enter_async_context(self._datasets.pinned(dataset.id))
         return add_up([*reports, report]) if report else earlier or Report()
 
+    async def _has_committed(self, member: Member) -> bool:
+        """Asked before the inputs are, since they may have gone."""
+        if isinstance(self.output, DatasetName | Scratch):
+            return isinstance(self.output, DatasetName) and self._datasets.made_by(self.output, self._job.id)
+        async with Links(Attempt(job=self._job.id), [member]) as links:
+            links.send([(0, RunJobRequest(stage=Output(location=self._spec.output, overwrite=True, resuming=True)))])
+            return any(event.staged.committed for _, event in await links.receive(deadline_for(0)))
+
     def _first_work(self, inputs: JobInputs) -> Work:
         work = Work(spec=self._spec, inputs=inputs.for_workers())
         work.spec.format = inputs.format(self._spec.format)
@@ -142,8 +154,10 @@ class Driver:
         async def place(owner: AsyncExitStack, live: list[Member], parts: list[Reduced]) -> tuple[Dataset, Route]:
             holders, reducers = storing(live), [self._reducer_of(part) for part in parts]
             origins = [member.info.name if member in holders else None for member in reducers]
-            placement = Placement(self._files(parts), format_name, options, None, inputs.compression_ratio, origins)
+            possible = PlacementOptions(replication=min(options.replication, len(holders)))  # some may have been lost
+            placement = Placement(self._files(parts), format_name, possible, None, inputs.compression_ratio, origins)
             dataset = await self._datasets.reserve(owner, name, spec.overwrite, placement, holders)
+            dataset.min_replicas = int(options.replication) or dataset.min_replicas
             dataset.job, sent = self._job.id, copies_of(dataset) - 1  # a reducer keeps one copy of its own parts
             return dataset, await chooser.for_storing(spec.transport, True, size_of(dataset), sent, len(live))
 

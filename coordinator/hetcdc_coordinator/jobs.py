@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 
-from hetcdc.errors import DataLoss, HetcdcError, NoRoom, NotFound, Unreachable
+from hetcdc.errors import BadState, DataLoss, HetcdcError, NoRoom, NotFound, Unreachable
 from hetcdc.failures import failure_of
 from hetcdc.logs import current_job
 from hetcdc.rpc.serving import report
@@ -72,11 +72,12 @@ class Jobs:
         self._stopping = False
         for job, key, spec, earlier in catalog.jobs():
             record = self._records[job.id] = Record(job, key)
-            if spec and any(location.startswith("scratch:") for location in (*spec.inputs, spec.output)):
+            uploaded = spec and any(location.startswith("scratch:") for location in spec.inputs)
+            if spec and (spec.output.startswith("scratch:") or (uploaded and not earlier)):
                 _fail(job, Unreachable("the coordinator restarted, and the files of the job's client went with it"))
                 catalog.end_job(job, REMEMBERED)
             elif spec:
-                self._start(record, Driver(job, spec, datasets, None), earlier)
+                self._start(record, Driver(job, spec, datasets, None), earlier, recovered=True)
 
     def with_key(self, key: str) -> Record | None:
         alive = (record for record in self._records.values() if record.job.state not in ("failed", "cancelled"))
@@ -108,12 +109,12 @@ class Jobs:
         self._stopping = True
         await asyncio.gather(*(record.cancel() for record in list(self._records.values())))
 
-    def _start(self, record: Record, driver: Driver, earlier: Report | None) -> None:
-        record.driver, record.task = driver, asyncio.create_task(self._run(record, driver, earlier))
+    def _start(self, record: Record, driver: Driver, earlier: Report | None, recovered: bool = False) -> None:
+        record.driver, record.task = driver, asyncio.create_task(self._run(record, driver, earlier, recovered))
         record.task.add_done_callback(lambda _: self._on_end(record))
 
-    async def _run(self, record: Record, driver: Driver, earlier: Report | None) -> None:
-        job, causes = record.job, list[str]()
+    async def _run(self, record: Record, driver: Driver, earlier: Report | None, recovered: bool) -> None:
+        job, causes, pauses_s = record.job, list[str](), list(_PAUSES_S)
         current_job.set(job.id)
 
         def committing(so_far: Report) -> None:
@@ -124,19 +125,26 @@ class Jobs:
         try:
             async with self._slots:
                 job.state = "running"
-                for pause_s in (*_PAUSES_S, None):
-                    workers = await self._membership.require_live()
-                    chooser, driver.step = Chooser(self._prober, self._membership, workers), None
+                while True:
+                    driver.step, record.committing = None, False
                     try:
+                        workers = await self._membership.require_live()
+                        chooser = Chooser(self._prober, self._membership, workers)
                         done = await driver.run(workers, chooser, self._membership.absent(), earlier, committing)
                         break
-                    except (Unreachable, DataLoss) as error:
-                        if pause_s is None or (isinstance(error, DataLoss) and not driver.step):
-                            raise
-                        log.warning("starting again: %s", error)
-                        causes.append(f"started again: {error}")
+                    except (Unreachable, DataLoss, BadState) as error:
                         record.committing = False
-                        await asyncio.sleep(pause_s)
+                        if recovered and not driver.step and (awaited := self._membership.awaited()):
+                            while self._membership.awaited() == awaited:  # the whole cluster may be starting
+                                await asyncio.sleep(_UPDATE_INTERVAL_S)
+                        elif pauses_s and (
+                            isinstance(error, Unreachable) or (isinstance(error, DataLoss) and driver.step)
+                        ):
+                            log.warning("starting again: %s", error)
+                            causes.append(f"started again: {error}")
+                            await asyncio.sleep(pauses_s.pop(0))
+                        else:
+                            raise
             job.report.CopyFrom(done)
             job.report.incidents.extend(causes)
             job.state, job.output = "succeeded", str(driver.output)

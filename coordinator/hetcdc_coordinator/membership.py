@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import re
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -51,6 +52,8 @@ class Member:
         self.damaged: dict[str, list[Extent]] = {}
         """By dataset. Empty until a check has found where."""
         self.gone = asyncio.Event()
+        self.zone = info.zone or info.id
+        self.drains = 0
         self.must_leave = False
         self._channels = channels
 
@@ -131,11 +134,18 @@ class Membership:
         """Whether a worker that is not live may yet come back with its replicas."""
         return worker_id in self._known and time.monotonic() < self._gone_since[worker_id] + self._repair_delay_s
 
-    async def retire(self, worker_id: str) -> None:
+    def awaited(self) -> int:
+        """How many absent workers may yet come back."""
+        return sum(map(self.expects, self._known.keys() - self._members.keys()))
+
+    async def retire(self, worker_id: str, may_return: bool) -> None:
         if member := self.get(worker_id):
             member.must_leave = True
             await member.gone.wait()
-        self._forget(worker_id)
+        if may_return and worker_id in self._known and self._known[worker_id].has_local_files:
+            self._gone_since[worker_id] = -math.inf
+        else:
+            self._forget(worker_id)
 
     async def settled(self) -> None:
         """Or a `put` just after a restart would take the first worker for the whole cluster."""

@@ -108,7 +108,7 @@ class CoordinatorServicer:
         return await self._upkeep.rebalance(request.names)
 
     async def drain_worker(self, request: messages.DrainWorkerRequest) -> messages.DrainWorkerResponse:
-        return await self._upkeep.drain(request.worker)
+        return await self._upkeep.drain(request.worker, request.may_return)
 
     async def get_dataset(self, request: messages.GetDatasetRequest) -> messages.GetDatasetResponse:
         await self._membership.settled()

@@ -60,9 +60,9 @@ async def _list_local(
         request = ListFilesRequest(locations=[str(path)], dialect=dialect)
         answers = await asyncio.gather(*(_ask(member, request) for member in able))
         for member, answer in zip(able, answers, strict=True):
-            if isinstance(answer, BadInput):
-                raise BadInput(member.named(str(answer)))
-        if not (found := [answer for answer in answers if isinstance(answer, ListFilesResponse)]):
+            if isinstance(answer, HetcdcError):
+                raise type(answer)(member.named(str(answer)))
+        if not (found := [answer for answer in answers if isinstance(answer, ListFilesResponse) and answer.files]):
             raise NotFound(f"{path} matches no file on any worker")
         listings += found
     files = [file for listing in listings for file in listing.files]

@@ -83,3 +83,5 @@ def rebalance(*names: str, cluster: ClusterOptions = ClusterOptions()) -> None:
     """
     done = with_client(cluster, lambda client: client.rebalance(names))
     print(f"Rebalanced {len(done.names)} dataset(s), copying {format_size(done.moved_bytes)}")
+    if done.failures:
+        raise BadState("\n".join(done.failures))

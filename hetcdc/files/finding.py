@@ -12,6 +12,10 @@ from hetcdc.files.outputs import MARKER
 MAX_FILES = 200_000
 
 
+class NoMatch(NotFound):
+    """A pattern names no file. That is not the same as a file that cannot be read."""
+
+
 class Roots:
     """The folders that a worker's operator has opened to jobs, with the option that does so."""
 
@@ -39,7 +43,7 @@ def find_files(patterns: Sequence[str], roots: Roots | None = None) -> list[tupl
         matches = list(islice(_expand(pattern), MAX_FILES + 1))
         if not matches:
             cause = "holds no files to read" if Path(pattern).exists() else "matches no file or folder"
-            raise NotFound(f"{pattern} {cause}")
+            raise NoMatch(f"{pattern} {cause}")
         found += matches
         require_few(pattern, len(found))
     if roots:
@@ -70,7 +74,11 @@ def _expand(pattern: str) -> Iterator[tuple[Path, PurePath]]:
         while len(root.parts) < len(path.parts) and (root / path.parts[len(root.parts)]).is_dir():
             root /= path.parts[len(root.parts)]
         names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        matches = [root / name for name in sorted(names) if not Path(name).name.startswith("_")]
+        matches = [
+            root / name
+            for name in sorted(names)
+            if not any(part.startswith("_") and part not in path.parts for part in Path(name).parts)
+        ]
     seen = set()  # ** matches a folder and also the files in it
     for match in matches:
         for file in _walk(match):

@@ -86,6 +86,8 @@ type Location = ClientPath | WorkerPath | DatasetName | Scratch
 def parse_location(text: str) -> Location:
     if not text:
         raise BadInput("an input or output is empty; name a path, dataset:NAME or file:///PATH")
+    if "\0" in text or (text.startswith(("file:", "local:")) and "%00" in text):
+        raise BadInput(f"{text!r} has a zero byte, which no name can")
     if text.startswith("dataset:"):
         return DatasetName(text.removeprefix("dataset:"))
     if scratch := re.fullmatch(r"scratch:([0-9a-f]*)", text):

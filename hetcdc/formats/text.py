@@ -71,6 +71,9 @@ def next_line(span: Span, offset: int) -> int:
 class Text(Format):
     def sniff(self, whole: Span, dialect: Dialect) -> bool:
         """Fill in the file's compression and encoding, and say whether it can be cut after any line feed."""
+        if dialect.HasField("compression"):
+            whole.file.compression = dialect.compression
+            return not dialect.compression
         file, head = whole.file, whole.read(0, _HEAD_BYTES)
         file.compression = codec_of(whole.path, head)
         if file.compression:

@@ -103,22 +103,28 @@ class Dialect(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
     DELIMITER_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
     format: _builtins.str
     """"tera", "lines", "csv", "jsonl" or "parquet"."""
     encoding: _builtins.str
     delimiter: _builtins.str
+    compression: _builtins.str
+    """Set for a job's own parts, whose first bytes are only data and say nothing of a compression or an encoding."""
     def __init__(
         self,
         *,
         format: _builtins.str = ...,
         encoding: _builtins.str = ...,
         delimiter: _builtins.str = ...,
+        compression: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_compression", b"_compression", "compression", b"compression"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delimiter", b"delimiter", "encoding", b"encoding", "format", b"format"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compression", b"_compression", "compression", b"compression", "delimiter", b"delimiter", "encoding", b"encoding", "format", b"format"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__compression: _TypeAlias = _typing.Literal["compression"]  # noqa: Y015
+    _WhichOneofArgType__compression: _TypeAlias = _typing.Literal["_compression", b"_compression"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__compression) -> _WhichOneofReturnType__compression | None: ...
 
 Global___Dialect: _TypeAlias = Dialect  # noqa: Y015
 
@@ -279,6 +285,8 @@ class Dataset(_message.Message):
     PLACEMENT_FIELD_NUMBER: _builtins.int
     COMPRESSION_RATIO_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    MIN_REPLICAS_FIELD_NUMBER: _builtins.int
+    MIN_ZONES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     """Empty for scratch data, which lasts only as long as a client's lease."""
@@ -289,6 +297,9 @@ class Dataset(_message.Message):
     """How many times smaller zstd made a sample. 0 if that is not known."""
     job: _builtins.str
     """The job whose parts its files are, if any. A folder that it is fetched to then gets a _SUCCESS."""
+    min_replicas: _builtins.int
+    """A byte with fewer replicas, or in fewer zones, is restored as soon as there is a worker for it."""
+    min_zones: _builtins.int
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
@@ -311,10 +322,12 @@ class Dataset(_message.Message):
         placement: _builtins.str = ...,
         compression_ratio: _builtins.float = ...,
         job: _builtins.str = ...,
+        min_replicas: _builtins.int = ...,
+        min_zones: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "job", b"job", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compression_ratio", b"compression_ratio", "files", b"files", "format", b"format", "id", b"id", "job", b"job", "min_replicas", b"min_replicas", "min_zones", b"min_zones", "name", b"name", "placement", b"placement", "slots", b"slots", "splits", b"splits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

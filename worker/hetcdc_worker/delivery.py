@@ -67,6 +67,7 @@ class Delivery:
         self._codec = "" if work.intermediate else spec.output_compression
         delimiter = next((file.delimiter for one in work.inputs for file in one.files if file.delimiter), "")
         self.dialect = Dialect(format=spec.format, delimiter=delimiter) if sorts else Dialect(format="lines")
+        self.dialect.compression = self._codec
 
     def open(self, cleanup: ExitStack) -> None:
         if self._staging:
@@ -92,7 +93,8 @@ class Delivery:
         if not self._staging:
             from hetcdc.files.objects import OutputPrefix
 
-            self._prefix = OutputPrefix(self._order.output.location)
+            self._prefix, output = OutputPrefix(self._order.output.location), self._order.output
+            await in_thread(self._prefix.check, output.overwrite, (), output.resuming)  # another job may have taken it
             for number in own:
                 await self._prefix.upload(self.path_of(order.parts[number]), part_name(number, self._codec))
         return 0

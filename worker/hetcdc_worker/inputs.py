@@ -7,7 +7,7 @@ from pathlib import Path
 from hetcdc import machine
 from hetcdc.engine.compression import sample_ratio
 from hetcdc.errors import BadState
-from hetcdc.files.finding import find_files
+from hetcdc.files.finding import NoMatch, find_files
 from hetcdc.files.listing import list_files, list_objects
 from hetcdc.files.locations import SHARED_DISK, LocalPath, ObjectPath, SharedPath, parse_location
 from hetcdc.files.reading import FileChanged, FileSet
@@ -31,7 +31,12 @@ def list_inputs(resources: Resources, request: ListFilesRequest) -> ListFilesRes
     if isinstance(locations[0], ObjectPath):
         listing, remote = list_objects(request.locations, request.dialect), True
     else:
-        listing = list_files(paths, request.dialect, roots)
+        try:
+            listing = list_files(paths, request.dialect, roots)
+        except NoMatch:
+            if local:
+                return ListFilesResponse()
+            raise
         remote = machine.is_remote(Path(os.fsdecode(listing.files[0].origin.path)))
     files = FileSet(listing.files)
     ratio = sample_ratio(files, files.size)

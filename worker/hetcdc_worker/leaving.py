@@ -26,7 +26,9 @@ async def hand_over(coordinator: str, channels: Channels, name: str) -> None:
         try:
             with calling(f"the coordinator at {coordinator}"):
                 stub = CoordinatorServiceStub(await channels.to(coordinator))
-                drained = await stub.DrainWorker(DrainWorkerRequest(worker=name), timeout=_DRAIN_TIMEOUT_S)
+                drained = await stub.DrainWorker(
+                    DrainWorkerRequest(worker=name, may_return=True), timeout=_DRAIN_TIMEOUT_S
+                )
         except HetcdcError as error:
             deadline = deadline or time.monotonic() + _PATIENCE_S
             if time.monotonic() > deadline:

@@ -176,7 +176,9 @@ class Store:
             await asyncio.to_thread(shutil.rmtree, self._folder(dataset_id), ignore_errors=True)
             return
         old = await in_thread(self.open, dataset_id)
-        if subtract_extents(old.extents, keep):
+        # A mended part leaves a hidden copy behind, which is worth a rewrite only once there is much of it.
+        hidden_bytes = sum(path.stat().st_size for path in old.paths) - sum(extent.length for extent in keep)
+        if subtract_extents(old.extents, keep) or hidden_bytes > PULL_BYTES + sum(length for _, length in keep) // 10:
             paths = old.paths
             async with self.receiving(dataset_id, durable=True) as kept:
                 await kept.copy(old, keep)
