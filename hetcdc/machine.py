@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LOCAL_FILE_SYSTEMS = (b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"tmpfs", b"overlay")
 
 
@@ -28,12 +28,15 @@ def default_memory_bytes(root: Path = Path("/")) -> int:
     return min(limits) // 2
 
 
-def keep_freed_memory(size: int) -> None:
-    """Have glibc reuse buffers of up to this size. It would unmap them, and fresh pages cost as much as the work."""
+def keep_freed_memory(size: int, heaps: int) -> None:
+    """Have glibc reuse buffers of up to this size. It would unmap them, and fresh pages cost as much as the work.
+
+    Each heap keeps its own, so the threads share at most `heaps`.
+    """
     import ctypes
 
     with suppress(AttributeError):  # another C library
-        for option, value in ((_M_MMAP_THRESHOLD, size), (_M_TRIM_THRESHOLD, 2 * size)):
+        for option, value in ((_M_MMAP_THRESHOLD, size), (_M_TRIM_THRESHOLD, 2 * size), (_M_ARENA_MAX, heaps)):
             ctypes.CDLL(None).mallopt(option, value)
 
 

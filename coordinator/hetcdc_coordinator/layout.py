@@ -97,7 +97,9 @@ def sizes_of(holdings: Holdings) -> Batches:
 def lay_out(cluster: Cluster, memory: Sequence[MemoryPlan], wish: Wish) -> Layout:
     total, chunk_bytes = int(sum(sizes_of(wish.holdings).values())), min(plan.chunk_bytes for plan in memory)
     if wish.kind == "sort":
-        block_bytes = min(chunk_bytes, max(CACHED_BYTES, total // _MANY_BLOCKS))
+        # Larger blocks afford more buckets, and a bucket larger than a chunk takes another pass over the disk.
+        one_pass = total * _MIN_RUN_BYTES // (chunk_bytes * 2 // 3)
+        block_bytes = min(chunk_bytes, max(CACHED_BYTES, total // _MANY_BLOCKS, one_pass))
     else:
         even = -(-total // (wish.blocks_per_thread * sum(plan.threads for plan in memory)))
         block_bytes = max(_MIN_BLOCK_BYTES, min(_MAX_USER_BLOCK_BYTES, even * 21 // 20), total // _MANY_BLOCKS)

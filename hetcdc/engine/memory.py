@@ -35,6 +35,11 @@ class MemoryPlan:
         return min(32 * MIB, self.memory_bytes // (8 * self.threads))
 
     @property
+    def heaps(self) -> int:
+        """More of them spare threads from waiting for malloc, and each holds on to some tens of megabytes."""
+        return max(1, self.memory_bytes // (512 * MIB))
+
+    @property
     def window_bytes(self) -> int:
         """The most on its way to peers. As much again is queued, and as much is arriving."""
         return min(16 * MIB, self.memory_bytes // 16)

@@ -49,18 +49,23 @@ def pieces_in(segment: Blob, buckets: int) -> Iterator[tuple[Integers, Integers,
 def read_buckets(segments: Iterable[Blob], buckets: int, wanted: range) -> Iterator[Joined]:
     """Each wanted bucket's runs, in input order, from segments that have `buckets` buckets each."""
     blobs: list[Blob] = []
-    positions, offsets, lengths = [], [], []
+    positions, starts, lengths = [], [], []
     for segment in segments:
         for piece_positions, piece_offsets, piece_lengths in pieces_in(segment, buckets):
             blobs += [segment] * len(piece_positions)
             positions.append(piece_positions)
-            offsets.append(piece_offsets[wanted.start : wanted.stop].copy())
-            lengths.append(piece_lengths[wanted.start : wanted.stop].copy())
+            starts.append(piece_offsets[wanted.start, 0])
+            lengths.append(piece_lengths[wanted.start : wanted.stop].astype(np.uint32))
     if not blobs:
         return
     input_order = np.concatenate(positions).argsort(kind="stable")  # one segment's pieces may share a position
-    for bucket_offsets, bucket_lengths in zip(np.hstack(offsets), np.hstack(lengths), strict=True):
-        used = input_order[bucket_lengths[input_order] > 0]
-        yield Joined(
-            [blobs[run] for run in used.tolist()], bucket_offsets[used].tolist(), bucket_lengths[used].tolist()
-        )
+    stretches = np.array([len(piece) for piece in positions])
+    first_runs, cursors, table = stretches.cumsum() - stretches, np.array(starts), np.hstack(lengths)
+    del positions, lengths
+    # The table has a cell for each run of a partition, so it is kept narrow, and the offsets are not kept at all.
+    for row in table:
+        before = row.cumsum(dtype=np.intp) - row
+        offsets = before + (cursors - before[first_runs]).repeat(stretches)
+        cursors += np.add.reduceat(row, first_runs, dtype=np.intp)
+        used = input_order[row[input_order] > 0]
+        yield Joined([blobs[run] for run in used.tolist()], offsets[used].tolist(), row[used].tolist())

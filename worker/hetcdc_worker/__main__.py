@@ -74,7 +74,7 @@ async def serve(options: WorkerOptions) -> None:
         options.cores or machine.cores(),
     )
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # or Arrow would keep a second pool of freed memory
-    machine.keep_freed_memory(max(4 << 20, memory.chunk_bytes))
+    machine.keep_freed_memory(max(4 << 20, memory.chunk_bytes), memory.heaps)
     with (
         own_folder(options.data_dir),
         Interface(options.multicast_interface) if options.multicast_interface else nullcontext() as interface,
